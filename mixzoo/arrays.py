@@ -1,7 +1,7 @@
 """Array types, and the few operations on batches of parameters that every layer shares."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,11 @@ def join(batches: Iterable[Params]) -> Params:
     """Several batches as one."""
     batches = list(batches)
     return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
+
+
+def stacked(parts: Sequence[tuple[Array, ...]]) -> Any:
+    """Several tuples of batches as one."""
+    return parts[0] if len(parts) == 1 else tuple(map(np.concatenate, zip(*parts, strict=True)))
 
 
 def batch_size(params: Params) -> int:

@@ -11,52 +11,13 @@ import math
 import numpy as np
 
 from mixzoo.arrays import Array, Params, batch_size, take
+from mixzoo.kernels import tiles
 from mixzoo.kernels.elementary import exp_nonpositive
-from mixzoo.kernels.jit import inline, kernel
+from mixzoo.kernels.jit import kernel
 from mixzoo.kernels.normalise import block_buffers, normalise
 
 SMALLEST = 1e-300
 """Stands for a probability of zero, whose log times a count of zero would be NaN."""
-
-
-@inline
-def _add_columns(row: Array, n: int, counts: Array, first: int, slope: Array) -> None:
-    """Add `slope @ counts` to a block's `row`. Four columns a sweep save most loads and stores."""
-    fours = len(slope) // 4 * 4
-    for j in range(0, fours, 4):
-        a, b = counts[j, first:], counts[j + 1, first:]
-        c, d = counts[j + 2, first:], counts[j + 3, first:]
-        sa, sb, sc, sd = slope[j], slope[j + 1], slope[j + 2], slope[j + 3]
-        for i in range(n):
-            row[i] += sa * a[i] + sb * b[i] + sc * c[i] + sd * d[i]
-    for j in range(fours, len(slope)):
-        a, sa = counts[j, first:], slope[j]
-        for i in range(n):
-            row[i] += sa * a[i]
-
-
-@inline
-def _add_tallies(row: Array, n: int, counts: Array, first: int, tally: Array) -> None:
-    """Add `counts @ row` to `tally`, likewise."""
-    fours = len(tally) // 4 * 4
-    for j in range(0, fours, 4):
-        a, b = counts[j, first:], counts[j + 1, first:]
-        c, d = counts[j + 2, first:], counts[j + 3, first:]
-        ta = tb = tc = td = 0.0
-        for i in range(n):
-            ta += row[i] * a[i]
-            tb += row[i] * b[i]
-            tc += row[i] * c[i]
-            td += row[i] * d[i]
-        tally[j] += ta
-        tally[j + 1] += tb
-        tally[j + 2] += tc
-        tally[j + 3] += td
-    for j in range(fours, len(tally)):
-        a, ta = counts[j, first:], 0.0
-        for i in range(n):
-            ta += row[i] * a[i]
-        tally[j] += ta
 
 
 @kernel
@@ -72,21 +33,25 @@ def expect(
     joint, scratch = block_buffers(classes)
     log_likelihood, members = np.zeros(batch), np.zeros((batch, classes))
     tally = np.zeros((batch, classes, columns))
-    for first in range(0, counts.shape[1], joint.shape[1]):  # outermost: a block is read once
-        n = min(joint.shape[1], counts.shape[1] - first)
+    size = min(joint.shape[1], tiles.BLOCK)
+    block, shares = tiles.buffer(columns, size), tiles.buffer(classes, size)
+    for first in range(0, counts.shape[1], size):  # outermost: a block is read once
+        n = min(size, counts.shape[1] - first)
+        tiles.fetch(block, counts, first, n)
         for s in range(batch):
+            tiles.combine_columns(shares, log_probability, s, block, n)
             for k in range(classes):
-                row, constant = joint[k], log_weight[s, k]
+                row, own, constant = joint[k], shares[k], log_weight[s, k]
                 for i in range(n):
-                    row[i] = constant
-                _add_columns(row, n, counts, first, log_probability[s, k])
+                    row[i] = own[i] + constant
             log_likelihood[s] += normalise(joint, n, frequency[first:], scratch)
             for k in range(classes):
-                row, total = joint[k], 0.0
+                row, own, total = joint[k], shares[k], 0.0
                 for i in range(n):
+                    own[i] = row[i]
                     total += row[i]
                 members[s, k] += total
-                _add_tallies(row, n, counts, first, tally[s, k])
+            tiles.add_products(tally, s, shares, block, n, False)
     return log_likelihood, members, tally
 
 

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mixzoo.arrays import Array, Params
-from mixzoo.kernels import lanes
+from mixzoo.kernels import lanes, tiles
 from mixzoo.kernels.dense import cholesky, combine, dot, invert_lower, multiply, transpose
 from mixzoo.kernels.elementary import HALF_LOG_TAU
-from mixzoo.kernels.jit import inline, kernel
+from mixzoo.kernels.jit import borrowing, inline, kernel
 from mixzoo.kernels.lanes import WIDTH, add_product, load, repeat
 from mixzoo.kernels.normalise import NO_FREQUENCY, block_buffers, normalise
 
@@ -113,31 +113,29 @@ def _fill_joint(
             lanes.store(joint, j, i + part * WIDTH, distance[part])
 
 
-@inline
-def _add_three(totals: Any, factor: Any, values: Any) -> Any:
-    return (
-        add_product(totals[0], factor, values[0]),
-        add_product(totals[1], factor, values[1]),
-        add_product(totals[2], factor, values[2]),
-    )
-
-
-@inline
-def _add_products(sums: Array, j: int, spread: Array, n: int, diagonal: bool) -> None:
-    """Add `spread @ spread.T` to the lower triangle of `sums[j]`, in tiles of three by three."""
-    zero = repeat(0.0)
+@borrowing
+def _add_moments(
+    sums: Array,
+    j: int,
+    shares: Array,
+    block: Array,
+    n: int,
+    mean: Array,
+    spread: Array,
+    diagonal: bool,
+) -> None:
+    """Add component `j`'s moments of `n` rows to the lower triangle of `sums[j]`."""
+    for i in range(n):  # dropping the least shares avoids slow subnormal numbers
+        spread[0, i] = math.sqrt(shares[j, i] if shares[j, i] > 1e-200 else 0.0)
+    lanes.store(spread, 0, n, repeat(0.0))
+    for a in range(len(block)):
+        centre, one = repeat(-mean[j, a]), repeat(1.0)
+        for i in range(0, n, WIDTH):
+            offset = add_product(centre, one, load(block, a, i))
+            lanes.store(spread, a + 1, i, add_product(repeat(0.0), offset, load(spread, 0, i)))
     for a in range(0, len(spread), 3):
         for b in range(0, a + 1, max(a, 3) if diagonal else 3):
-            top = middle = bottom = zero, zero, zero
-            for i in range(0, n, WIDTH):
-                values = load(spread, b, i), load(spread, b + 1, i), load(spread, b + 2, i)
-                top = _add_three(top, load(spread, a, i), values)
-                middle = _add_three(middle, load(spread, a + 1, i), values)
-                bottom = _add_three(bottom, load(spread, a + 2, i), values)
-            for part in range(3):
-                sums[j, a, b + part] += lanes.across(top[part])
-                sums[j, a + 1, b + part] += lanes.across(middle[part])
-                sums[j, a + 2, b + part] += lanes.across(bottom[part])
+            tiles.add_tile(sums, j, spread, a, spread, b, n)
 
 
 @inline
@@ -178,10 +176,10 @@ def _pass(
     y, frequency, label, edges = rows
     batch, k, d = mean.shape
     joint, scratch = block_buffers(k)
-    size, tiled = min(joint.shape[1], 256), (d + 3) // 3 * 3
-    block, spread = lanes.aligned(d, size), lanes.aligned(tiled, size)
+    size = min(joint.shape[1], tiles.BLOCK)
+    block, spread = tiles.buffer(d, size), tiles.buffer(d + 1, size)
     whitener, origin, peak = np.zeros((k, d, d)), np.zeros((k, d)), np.zeros(k)
-    sums, missing = np.zeros((k, tiled, tiled)), np.zeros(d, np.bool_)
+    sums, missing = np.zeros((k, d + 1, d + 1)), np.zeros(d, np.bool_)
     work, slopes = np.zeros((d, d)), np.zeros((d, d))
     log_likelihood, moments = np.zeros(batch), np.zeros((batch, k, d + 1, d + 1))
     for s in range(batch):
@@ -213,17 +211,7 @@ def _pass(
                     continue
                 log_likelihood[s] += normalise(joint[low:high], n, frequency[first:], scratch)
                 for j in range(low, high):
-                    for i in range(n):  # dropping the least shares avoids slow subnormal numbers
-                        spread[0, i] = math.sqrt(joint[j, i] if joint[j, i] > 1e-200 else 0.0)
-                    for i in range(n, n + WIDTH):
-                        spread[0, i] = 0.0
-                    for a in range(d):
-                        centre, one = repeat(-mean[s, j, a]), repeat(1.0)
-                        for i in range(0, n, WIDTH):
-                            offset = add_product(centre, one, load(block, a, i))
-                            weighted = add_product(repeat(0.0), offset, load(spread, 0, i))
-                            lanes.store(spread, a + 1, i, weighted)
-                    _add_products(sums, j, spread, n, diagonal)
+                    _add_moments(sums, j, joint, block, n, mean[s], spread, diagonal)
             for j in range(low, high):
                 for a in range(d + 1):
                     for b in range(a):

@@ -6,11 +6,11 @@ import numpy as np
 
 from mixzoo.arrays import Array, Params
 from mixzoo.kernels.elementary import HALF_LOG_TAU
-from mixzoo.kernels.jit import inline, kernel
+from mixzoo.kernels.jit import borrowing, kernel
 from mixzoo.kernels.normalise import block_buffers, normalise
 
 
-@inline
+@borrowing
 def _fill_joint(joint: Array, block: Array, offset: Array, mean: Array, sd: Array) -> None:
     for k in range(len(mean)):
         row, constant, centre, scale = joint[k], offset[k], mean[k], 1.0 / sd[k]
@@ -19,7 +19,7 @@ def _fill_joint(joint: Array, block: Array, offset: Array, mean: Array, sd: Arra
             row[i] = constant - 0.5 * z * z
 
 
-@inline
+@borrowing
 def _add_member(
     y: Array, frequency: Array, point: Any, joint: Array, scratch: Array, stats: Array
 ) -> float:

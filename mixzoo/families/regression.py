@@ -5,14 +5,16 @@ A unit is what belongs to one component: a row, or a cluster of rows. The parame
 (k, gating terms) and `sd` (k,), each after a batch axis.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse, special
 
 from mixzoo.arrays import Array, Params
+from mixzoo.kernels import tiles
+from mixzoo.kernels.dense import cholesky, dot, solve_factored
 from mixzoo.kernels.elementary import HALF_LOG_TAU, exp_nonpositive, log_positive
-from mixzoo.kernels.jit import inline, kernel
+from mixzoo.kernels.jit import borrowing, kernel
 from mixzoo.kernels.normalise import block_buffers, normalise
 
 FAMILIES = ("binomial", "poisson", "normal")
@@ -59,30 +61,15 @@ def given(values: Array, default: float) -> Array | float:
     return values if len(values) else default
 
 
-@inline
-def _dot(a: Array, b: Array, n: int) -> float:
+@borrowing
+def _sum(values: Array, n: int) -> float:
     total = 0.0
     for i in range(n):
-        total += a[i] * b[i]
+        total += values[i]
     return total
 
 
-@inline
-def _add_terms(total: Array, coef: Array, design: Array, first: int, n: int) -> None:
-    grouped = len(coef) // 4 * 4
-    for j in range(0, grouped, 4):  # memory serves several columns at once faster than one by one
-        a, b, c, d = coef[j], coef[j + 1], coef[j + 2], coef[j + 3]
-        w, x = design[j][first:], design[j + 1][first:]
-        y, z = design[j + 2][first:], design[j + 3][first:]
-        for i in range(n):
-            total[i] += a * w[i] + b * x[i] + c * y[i] + d * z[i]
-    for j in range(grouped, len(coef)):
-        factor, column = coef[j], design[j][first:]
-        for i in range(n):
-            total[i] += factor * column[i]
-
-
-@inline
+@borrowing
 def _fill_density(
     family: int, y: Array, trials: Array, sd: float, eta: Array, slope: Array, curve: Array
 ) -> None:
@@ -108,6 +95,91 @@ def _fill_density(
             curve[i] = trials[i] * small * likelier * likelier
 
 
+class _Block(NamedTuple):
+    """Room for the terms of some rows and units, and for one member's values on them."""
+
+    terms: Array
+    weighted: Array
+    gating: Array
+    eta: Array
+    slope: Array
+    curve: Array
+    joint: Array
+    prior: Array
+    scratch: Array
+    ones: Array
+
+
+@borrowing
+def _weigh(family: int, data: Rows, first: int, n: int, params: Any, s: int, block: Any) -> float:
+    """Member `s`'s log-likelihood for a block, whose `joint` becomes its responsibilities."""
+    y, _, gating, trials, offset, cluster, repeats, frequency = data
+    (log_weight, coef, gating_coef, sd), m = params, gating.shape[1] if len(cluster) else n
+    seen, shift, counts = y[first : first + n], offset[first:], frequency[first:]
+    tried = trials[first:] if len(trials) else block.ones
+    tiles.combine_columns(block.eta, coef, s, block.terms, n)
+    if len(gating):
+        tiles.combine_columns(block.prior, gating_coef, s, block.gating, m)
+    for k in range(len(block.joint)):
+        row, gate, eta, level = block.joint[k], block.prior[k], block.eta[k], log_weight[s, k]
+        for i in range(n if len(offset) else 0):
+            eta[i] += shift[i]
+        _fill_density(family, seen, tried, sd[s, k], eta, block.slope[k], block.curve[k])
+        if len(cluster):
+            for i in range(m):
+                row[i] = level
+            for i in range(n):
+                row[int(cluster[i])] += eta[i] * repeats[i] if len(repeats) else eta[i]
+        else:
+            for i in range(n):
+                row[i] = level + eta[i]
+        for i in range(m if len(gating) else 0):
+            row[i] += gate[i]
+            gate[i] += level
+    if len(cluster) and not len(counts):  # one product over all units would overflow
+        counts = block.ones
+    value = normalise(block.joint, m, counts, block.scratch)
+    return value - normalise(block.prior, m, counts, block.scratch) if len(gating) else value
+
+
+@borrowing
+def _gather(data: Rows, n: int, s: int, block: Any, stats: Stats) -> None:
+    """Add a weighed block to member `s`'s statistics. `squares` still lacks its factor sd**2."""
+    cluster, repeats, gated = data.cluster, data.repeats, len(data.gating) > 0
+    m = data.gating.shape[1] if len(cluster) else n
+    for k in range(len(block.joint)):
+        row, gate, slope, curve = block.joint[k], block.prior[k], block.slope[k], block.curve[k]
+        stats.units[s, k] += _sum(row, m)
+        if gated:
+            stats.prior_units[s, k] += _sum(gate, m)
+            for i in range(m):
+                gate[i] = row[i] - gate[i]
+        if len(cluster):
+            own = block.eta[k]
+            for i in range(n):
+                own[i] = row[int(cluster[i])] * (repeats[i] if len(repeats) else 1.0)
+            row = own
+        count = square = 0.0
+        for i in range(n):
+            raw = slope[i] if row[i] else 0.0  # 0 * inf is NaN
+            slope[i] = raw * row[i]
+            count += row[i]
+            square += raw * slope[i]
+        stats.rows[s, k] += count
+        stats.squares[s, k] += square
+        if len(block.weighted):
+            for i in range(n):
+                curve[i] = curve[i] * row[i] if row[i] else 0.0
+            for j in range(len(block.terms)):
+                column, product = block.terms[j], block.weighted[j]
+                for i in range(n):
+                    product[i] = curve[i] * column[i]
+            tiles.add_products(stats.curvature[s], k, block.weighted, block.terms, n, np.bool_(1))
+    tiles.add_products(stats.slope, s, block.slope, block.terms, n, np.bool_(0))
+    if gated:
+        tiles.add_products(stats.gating_slope, s, block.prior, block.gating, m, np.bool_(0))
+
+
 @kernel
 def _sweep(
     family: int,
@@ -121,86 +193,50 @@ def _sweep(
     chances: Array,
 ) -> tuple[Array, Stats]:
     """The pass. It adds the responsibilities to `chances`, (k, units), unless that is empty."""
-    y, design, gating, trials, offset, cluster, repeats, frequency = data
-    (batch, components, free), terms, units = coef.shape, len(design), gating.shape[1]
+    (batch, components, free), terms, rows = coef.shape, len(data.design), len(data.y)
     joint, scratch = block_buffers(components)
-    size = min(joint.shape[1], max(len(y), 1))
-    if len(cluster):  # a cluster's rows may lie anywhere, so all rows are one block
-        size, joint, scratch = len(y), np.empty((components, units)), np.empty((2, units))
-        frequency = frequency if len(frequency) else np.ones(units)
-    prior, work = np.empty_like(joint), np.empty((2 * components + 3, size))
-    slopes, curves = work[:components], work[components : 2 * components]
-    common, own, ones = work[-3], work[-2], work[-1]
-    for i in range(size):
-        ones[i] = 1.0
+    size = width = min(joint.shape[1], tiles.BLOCK)
+    if len(data.cluster):  # a cluster's rows may lie anywhere, so all rows are one block
+        size, width = rows, data.gating.shape[1]
+        joint, scratch = np.empty((components, width)), np.empty((2, width))
+    block = _Block(
+        terms=tiles.buffer(terms, size),
+        weighted=tiles.buffer(terms * curved, size),
+        gating=tiles.buffer(len(data.gating), width),
+        eta=tiles.buffer(components, size),
+        slope=tiles.buffer(components, size),
+        curve=tiles.buffer(components, size),
+        joint=joint,
+        prior=tiles.buffer(components, width),
+        scratch=scratch,
+        ones=np.ones(max(size, width)),
+    )
+    every = np.empty((batch, components, terms))
+    for s, k, j in np.ndindex(every.shape):
+        every[s, k, j] = coef[s, k, j] if j < free else shared[s, j - free]
 
     value, sums = np.zeros(batch), np.zeros((4, batch, components))
     by_term, by_gate = np.zeros((batch, components, terms)), np.zeros(gating_coef.shape)
     curvature = np.zeros((batch, components, terms * curved, terms * curved))
-    for first in range(0, len(y), size):  # the outer loop, so that a batch reads the data once
-        block = y[first : first + size]
-        n, tried = len(block), trials[first:] if len(trials) else ones
-        m, counts, shift = units if len(cluster) else n, frequency[first:], offset[first:]
+    stats = Stats(sums[0], sums[1], sums[2], sums[3], by_term, by_gate, curvature)
+    params = log_weight, every, gating_coef, sd
+    for first in range(0, rows, size):  # the outer loop, so that a batch reads the data once
+        n = min(size, rows - first)
+        units = width if len(data.cluster) else n
+        tiles.fetch(block.terms, data.design, first, n)
+        tiles.fetch(block.gating, data.gating, first, units)
         for s in range(batch):
-            for i in range(n):
-                common[i] = shift[i] if len(offset) else 0.0
-            _add_terms(common, shared[s], design[free:], first, n)
-            for k in range(components):
-                row, gate, eta = joint[k], prior[k], own if len(cluster) else joint[k]
-                for i in range(n):
-                    eta[i] = common[i]
-                _add_terms(eta, coef[s, k], design, first, n)
-                _fill_density(family, block, tried, sd[s, k], eta, slopes[k], curves[k])
-                if len(cluster):
-                    for i in range(m):
-                        row[i] = 0.0
-                    for i in range(n):
-                        row[int(cluster[i])] += eta[i] * repeats[i] if len(repeats) else eta[i]
-                level = log_weight[s, k]
-                for i in range(m):
-                    gate[i] = level
-                _add_terms(gate, gating_coef[s, k], gating, first, m)
-                for i in range(m):
-                    row[i] += gate[i]
-
-            value[s] += normalise(joint, m, counts, scratch)
-            if len(gating):
-                value[s] -= normalise(prior, m, counts, scratch)
-
-            for k in range(components):
-                row, gate, slope, curve = joint[k], prior[k], slopes[k], curves[k]
-                sums[0, s, k] += _dot(row, ones, m)
-                if len(gating):
-                    sums[1, s, k] += _dot(gate, ones, m)
-                for j in range(len(gating)):
-                    column = gating[j][first:]
-                    by_gate[s, k, j] += _dot(row, column, m) - _dot(gate, column, m)
-                if len(chances):
-                    column = chances[k][first:]
-                    for i in range(m):
-                        column[i] += row[i]
-                if len(cluster):
-                    for i in range(n):
-                        own[i] = row[int(cluster[i])] * (repeats[i] if len(repeats) else 1.0)
-                    row = own
-                count = square = 0.0
-                for i in range(n):
-                    raw = slope[i] if row[i] else 0.0  # 0 * inf is NaN
-                    slope[i] = raw * row[i]
-                    count += row[i]
-                    square += raw * slope[i]
-                sums[2, s, k] += count
-                sums[3, s, k] += square * sd[s, k] ** 2 if family == NORMAL else 0.0
-                for j in range(terms):
-                    column = design[j][first:]
-                    by_term[s, k, j] += _dot(slope, column, n)
-                    if curved:
-                        for i in range(n):
-                            common[i] = curve[i] * row[i] * column[i] if row[i] else 0.0
-                        for other in range(j + 1):
-                            curvature[s, k, j, other] += _dot(common, design[other][first:], n)
-                            curvature[s, k, other, j] = curvature[s, k, j, other]
-    return value, Stats(sums[0], sums[1], sums[2], sums[3], by_term, by_gate, curvature)
+            value[s] += _weigh(family, data, first, n, params, s, block)
+            for k in range(len(chances)):
+                column, row = chances[k, first:], joint[k]
+                for i in range(units):
+                    column[i] += row[i]
+            _gather(data, n, s, block, stats)
+    for s, k in np.ndindex(sd.shape):
+        sums[3, s, k] = sums[3, s, k] * sd[s, k] ** 2 if family == NORMAL else 0.0
+    for s, k, j, other in np.ndindex(curvature.shape):
+        curvature[s, k, j, other] = curvature[s, k, max(j, other), min(j, other)]
+    return value, stats
 
 
 def _arrays(params: Params) -> list[Array]:
@@ -261,16 +297,43 @@ def value_and_score(*inputs: Array) -> tuple:
 
 
 def placement(k: int, free: int, terms: int) -> Array:
-    """P, (k, terms, coefficients): P[j] picks component j's terms out of [*coef, *shared_coef]."""
+    """Where each component's terms are in [*coef, *shared_coef], (k, terms)."""
     own = np.arange(k * free).reshape(k, free)
-    shared = np.broadcast_to(k * free + np.arange(terms - free), (k, terms - free))
-    return np.eye(k * free + terms - free)[np.hstack([own, shared])]
+    return np.hstack([own, np.broadcast_to(k * free + np.arange(terms - free), (k, terms - free))])
 
 
-def pooled_curvature(stats: Stats, place: Array) -> Array:
-    """The curvature in the coefficients that `place` names, (batch, size, size)."""
-    stacked = place.reshape(-1, place.shape[-1])
-    return stacked.T @ (stats.curvature @ place).reshape(-1, *stacked.shape)
+@kernel
+def pooled_curvature(curvature: Array, place: Array) -> Array:
+    """One member's curvature in the coefficients that `place` names. It holds those below zero."""
+    pooled = np.zeros((place.max() + 1, place.max() + 1))
+    for k, a, b in np.ndindex(curvature.shape):
+        if min(place[k, a], place[k, b]) >= 0 and np.isfinite(curvature[k, a, b]):
+            pooled[place[k, a], place[k, b]] += curvature[k, a, b]
+    return pooled
+
+
+@kernel
+def _newton(stats: Stats, place: Array) -> tuple[Array, Array, Array]:
+    """Newton's step, (batch, k, terms); its length; and how it changes the sum of `squares`."""
+    batch, components, terms = stats.slope.shape
+    step = np.zeros((batch, components, terms))
+    length, change = np.zeros((batch, components)), np.zeros((batch, components))
+    for s in range(batch):
+        matrix = pooled_curvature(stats.curvature[s], place)
+        vector = np.zeros((1, len(matrix)))
+        for a in range(len(matrix)):
+            matrix[a, a] += 1e-10 * (matrix[a, a] + 1)  # an empty component stays where it is
+        for k, a in np.ndindex(place.shape):
+            vector[0, place[k, a]] += stats.slope[s, k, a] if place[k, a] >= 0 else 0.0
+        cholesky(matrix)
+        solve_factored(matrix, vector)
+        for k, a in np.ndindex(place.shape):
+            step[s, k, a] = vector[0, place[k, a]] if place[k, a] >= 0 else 0.0
+        for k, a in np.ndindex(place.shape):
+            bend = dot(stats.curvature[s, k], a, step[s], k, terms)
+            change[s, k] += step[s, k, a] * (bend - 2 * stats.slope[s, k, a])
+            length[s, k] = np.hypot(length[s, k], step[s, k, a])
+    return step, length, change
 
 
 def maximise(family: int, params: Params, stats: Stats, place: Array, reach: float) -> Params:
@@ -278,29 +341,23 @@ def maximise(family: int, params: Params, stats: Stats, place: Array, reach: flo
 
     `reach` is the greatest length of a row of the design. The gating terms must be orthonormal.
     """
-    curvature = np.nan_to_num(pooled_curvature(stats, place), posinf=0, neginf=0)
-    diagonal = np.einsum("sii->si", curvature)
-    diagonal += 1e-10 * (diagonal + 1)  # an empty component stays where it is
-    slope = np.tensordot(stats.slope, place, 2)
-    step = np.tensordot(np.linalg.solve(curvature, slope[..., None])[..., 0], place, (1, 2))
+    step, length, change = _newton(stats, place)
     new, free = {}, params["coef"].shape[-1]
     if family == NORMAL:
-        bend = np.einsum("ski,skij,skj->sk", step, stats.curvature, step)
-        squares = np.maximum(stats.squares - 2 * (step * stats.slope).sum(-1) + bend, 0)
+        squares = np.maximum(stats.squares + change, 0)
         new["sd"] = params["sd"] * np.sqrt((squares + 1e-200) / (stats.rows + 1e-200))
     else:
         # A row's curvature grows at most by exp(the change in its predictor), which makes this
         # share of the step an ascent, with no second pass to check it.
-        change = reach * np.linalg.norm(step, axis=-1, keepdims=True) + 1e-100
-        if place.shape[1] > free:
-            change = change.max(1, keepdims=True)
-        step *= np.log1p(change) / change
+        most = reach * (length.max(1, keepdims=True) if place.shape[1] > free else length) + 1e-100
+        step *= (np.log1p(most) / most)[..., None]
     new["coef"] = params["coef"] + step[..., :free]
     if "shared_coef" in params:
         new["shared_coef"] = params["shared_coef"] + step[:, 0, free:]
 
-    total, weight = stats.units.sum(1, keepdims=True), np.maximum(stats.units, 1e-300)
+    weight = np.maximum(stats.units, 1e-300)
     if "gating_coef" in params:  # Böhning's bound: a softmax's curvature is at most one half
+        total = stats.units.sum(1, keepdims=True)
         new["gating_coef"] = params["gating_coef"] + 2 * stats.gating_slope / total[..., None]
         weight = params["weight"] * np.exp(2 * (stats.units - stats.prior_units) / total)
     return new | {"weight": weight / weight.sum(1, keepdims=True)}

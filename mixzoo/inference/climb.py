@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mixzoo.arrays import Array
+from mixzoo.arrays import Array, stacked
 
 type Objective = Callable[[Array], tuple[Array, Array]]
 """From points, (batch, size), to values, (batch,), and gradients, (batch, size)."""
@@ -78,8 +78,7 @@ def information_at(objective: Objective, x: Array) -> Array:
 
     def in_parts(points: Array) -> tuple[Array, Array]:
         parts = np.array_split(points, 1 + points.size // _VALUES_AT_ONCE)
-        values, gradients = zip(*map(objective, parts), strict=True)
-        return np.concatenate(values), np.concatenate(gradients)
+        return stacked([objective(part) for part in parts])
 
     with np.errstate(all="ignore"):
         return _observed_information(in_parts, x[None], *objective(x[None]), 1e-6)[0]

@@ -1,12 +1,12 @@
 """The EM engine: many varied starts, moves from the best, and a second-order finish."""
 
-from dataclasses import astuple, dataclass, fields, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from mixzoo.arrays import Array, Params, flatten, join, take
+from mixzoo.arrays import Array, Params, flatten, join, stacked, take
 from mixzoo.inference.ascent import MARGIN, Finish, race
 from mixzoo.inference.climb import climb
 from mixzoo.inference.problem import Problem
@@ -190,7 +190,8 @@ def _coarse_to_fine(
     found = _search(coarse, rng, starts, aim.within(coarse), *hints)
     while finer := problem.finer(Solution(coarse, found)):
         coarse, known = finer, problem.space.unpack(found.x[: _FINALISTS // 2])
-        found = _search(coarse, rng, max(starts // 8, 1), aim.within(coarse), known)
+        starts = max(starts // 2, 1)  # passes are dearer, but only now do weak components show
+        found = _search(coarse, rng, starts, aim.within(coarse), known)
     return _restrain(coarse, problem, found, aim) or Solution(
         problem, _transfer(coarse, problem, found, aim)
     )
@@ -273,7 +274,7 @@ def _race(problem: Problem, x: Array, count: Array, aim: Aim) -> Optima:
         (problem, own, aim.tolerance, int(np.clip(len(own) // 4, 3, _FINALISTS)), aim.bar)
         for own in _groups(problem, x, STARTS)
     )
-    ends = Finish(*map(np.concatenate, zip(*map(astuple, each(race, tasks)), strict=True)))
+    ends = Finish(*stacked(list(each(race, tasks))))
     x = problem.space.pack(problem.in_order(problem.space.unpack(ends.x)))
     return Optima(x, ends.value, ends.handicap, count, ends.gain, np.empty((len(x), 0, 0)))
 
@@ -382,11 +383,12 @@ def _transfer(coarse: Problem, problem: Problem, found: Optima, aim: Aim) -> Opt
     if coarse is problem:
         return found
     found = found[:_FINALISTS]
-    if problem.matrix_free:
+    if coarse.matrix_free:
         rivals = (found.merit >= found.merit[0] - MARGIN) & np.isfinite(found.gain)
         # A subsample cannot rank near rivals, and can leave one maximum as several.
         rivals[1:] &= found.value[:-1] - found.value[1:] > 2 * _SUBSAMPLE_TOLERANCE
         found = found[rivals | (np.arange(len(rivals)) == 0)]
+    if problem.matrix_free:
         if len(found.x) > 1:
             found = _valued(problem, found)[: 3 if aim.thorough else 2]
         return _merge(problem, _race(problem, found.x, found.count, aim), 0.02)
@@ -400,9 +402,12 @@ def _transfer(coarse: Problem, problem: Problem, found: Optima, aim: Aim) -> Opt
     found, gained = found[order], gained[order]
     contender = found.merit + 0.1 + 2 * gained >= found.merit[0]
     contender[3:] = False
-    finished = _finish(problem, found[contender], informed=coarse.fraction == 1)
-    others = found[~contender & (coarse.fraction == 1)]  # a subsample's maxima are not the data's
-    return _merge(problem, finished + others, 0.02)
+    found, others = found[contender], found[~contender]
+    if coarse.fraction == 1:
+        return _merge(problem, _finish(problem, found, informed=True) + others, 0.02)
+    # A subsample's other maxima are not the data's.
+    guess = np.array([coarse.information(x) for x in found.x]) / coarse.fraction
+    return _finish(problem, replace(found, information=guess), informed=True)
 
 
 def _restrain(coarse: Problem, problem: Problem, found: Optima, aim: Aim) -> Solution | None:

@@ -1,17 +1,21 @@
 """What the EM engine needs to know about a model."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from mixzoo.arrays import Array, Params, batch_size
+from mixzoo.arrays import Array, Params, batch_size, stacked
+from mixzoo.inference import blocks
 from mixzoo.inference.climb import information_at
 from mixzoo.inference.relabel import permute
 from mixzoo.inference.space import Space
 
 if TYPE_CHECKING:
     from mixzoo.inference.em import Solution
+
+_THREAD_WORK = 6e6  # rows times parameters: about a millisecond
 
 
 class Problem(ABC):
@@ -116,8 +120,18 @@ class Problem(ABC):
         """As `expect`, with member i of the batch on the data `sets[which[i]]`."""
         raise NotImplementedError
 
+    def in_parts[T](self, function: Callable[[Array], T], x: Array) -> list[T]:
+        """`function` of parts of the batch `x`, on threads if they are dear enough."""
+        if self.pilot or self.rows > blocks.BLOCK:  # each pass has the cores already
+            return [function(x)]
+        cuts = blocks.parts(len(x), self.rows * x.shape[1] / _THREAD_WORK)
+        return blocks.threaded(function, [x[cut] for cut in cuts])
+
     def objective(self, x: Array) -> tuple[Array, Array]:
         """The log-likelihood and its gradient at the coordinates `x`, (batch, size)."""
+        return stacked(self.in_parts(self._objective, x))
+
+    def _objective(self, x: Array) -> tuple[Array, Array]:
         params = self.space.unpack(x)
         value, stats = self.expect(params)
         return value, self.gradient(x, params, stats)

@@ -74,6 +74,17 @@ def cholesky(matrix: Array) -> float:
 
 
 @inline
+def solve_factored(lower: Array, vector: Array) -> None:
+    """`vector`, (1, d), becomes the solution for the matrix whose Cholesky factor is `lower`."""
+    for a in range(len(lower)):
+        vector[0, a] = (vector[0, a] - dot(lower, a, vector, 0, a)) / lower[a, a]
+    for a in range(len(lower) - 1, -1, -1):
+        vector[0, a] = value = vector[0, a] / lower[a, a]
+        for b in range(a):
+            vector[0, b] -= value * lower[a, b]
+
+
+@inline
 def invert_lower(lower: Array, inverse: Array) -> None:
     """`inverse` becomes that of a lower triangular matrix."""
     for a in range(len(lower)):

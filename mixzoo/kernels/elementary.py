@@ -11,7 +11,8 @@ from mixzoo.kernels.jit import inline
 HALF_LOG_TAU = 0.5 * math.log(math.tau)
 
 _LN2 = math.log(2)
-_EXP_SERIES = tuple(1 / math.factorial(n) for n in range(12, -1, -1))
+_EXP_SERIES = tuple((1 / math.factorial(n), 1 / math.factorial(n + 1)) for n in range(10, -1, -2))
+_EXP_LAST = 1 / math.factorial(12)
 _ATANH_SERIES = tuple(2 / n for n in range(21, 0, -2))
 _ROOT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
 
@@ -32,9 +33,9 @@ def exp_nonpositive(x: float) -> Any:
     """exp(x) for x <= 0. It is exactly 0 below -700: a tiny floor times a huge z**2 is not tiny."""
     power = np.int32((x if x > -700.0 else -700.0) * (1 / _LN2) - 0.5)
     rest = x - power * _LN2
-    series = 0.0
-    for coefficient in _EXP_SERIES:
-        series = series * rest + coefficient
+    square, series = rest * rest, _EXP_LAST
+    for even, odd in _EXP_SERIES:  # in pairs, so that each step waits for half as many before it
+        series = series * square + (even + odd * rest)
     return 0.0 if x < -700.0 else series * _reinterpret((np.int64(power) + 1023) << 52)
 
 

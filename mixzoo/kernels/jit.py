@@ -72,6 +72,14 @@ def inline(function: Callable[..., Any]) -> Any:
     return numba.njit(forceinline=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
 
 
+def borrowing(function: Callable[..., Any]) -> Any:
+    """As `inline`, for a helper that makes and returns no array, and so counts no references.
+
+    Each count is an atomic operation, and a pass can spend a quarter of its time on them.
+    """
+    return numba.njit(forceinline=True, no_cfunc_wrapper=True, _nrt=False, **_OPTIONS)(function)
+
+
 def part(function: Callable[..., Any]) -> Any:
     """As `inline`, for a large helper that Python must never call: it compiles in half the time."""
     wrappers = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}

@@ -4,7 +4,8 @@ import numpy as np
 
 from mixzoo.arrays import Array
 from mixzoo.kernels.elementary import exp_nonpositive, log_positive
-from mixzoo.kernels.jit import inline, kernel
+from mixzoo.kernels.jit import borrowing, kernel
+from mixzoo.kernels.lanes import WIDTH, aligned
 
 NO_FREQUENCY = np.empty(0)
 """Stands for frequencies of one, with no array of ones to store or read."""
@@ -18,11 +19,11 @@ def block_buffers(components: int) -> tuple[Array, Array]:
 
     A block is short enough to stay in the L1 cache, and for `components ** rows` to be finite.
     """
-    rows = min(512, int(1000 / np.log2(components + 0.01)) // 32 * 32)
-    return np.empty((components, rows)), np.empty((2, rows))
+    rows = min(480, int(1000 / np.log2(components + 0.01)) // 32 * 32)
+    return aligned(components, rows - WIDTH), aligned(2, rows - WIDTH)
 
 
-@inline
+@borrowing
 def normalise(joint: Array, n: int, frequency: Array, scratch: Array) -> float:
     """Turn log joint densities into responsibilities times frequency; return the log-likelihood.
 

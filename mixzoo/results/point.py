@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from statistics import NormalDist
 from typing import Any
 
@@ -155,13 +156,15 @@ def _describe(model: Model, solution: em.Solution, rng: np.random.Generator) -> 
     maxima = solution.problem.space.to_user(solution.params)
     errors = Errors(model, solution)
     unknown = np.zeros(len(model.labels), bool) if errors.wait else errors.unknown()
-    found = pd.DataFrame({"log_likelihood": solution.log_likelihood})
-    found["count"] = solution.optima.count
+    names = ["log_likelihood", *compress(model.labels, model.listed)]
+    values = np.c_[solution.log_likelihood, flatten(maxima)[:, model.listed]]
+    found = pd.DataFrame(values, columns=names, copy=False)
+    found.insert(1, "count", solution.optima.count, allow_duplicates=True)
     return Estimate(
         params=maxima,
         std_errors=errors.dataset if errors.wait else errors.by_name(),
         directions=errors.directions if errors.wait else errors.directions(),
-        optima=found.join(pd.DataFrame(flatten(maxima), columns=model.labels).loc[:, model.listed]),
+        optima=found,
         converged=bool(solution.optima.converged[0]),
         method=solution.method,
         health=health.of_data(model, solution, rng) + health.of_em(model, solution, unknown),

@@ -46,7 +46,7 @@ class BoyProblem(RegressionProblem):
 
     @cached_property
     def place(self) -> Array:
-        return regression.placement(2, 1, len(self.data.root))[..., 1:]
+        return regression.placement(2, 1, len(self.data.root)) - 1
 
     def as_family(self, params: Params) -> Params:
         share, effect = params["share"][:, None], params["son_effect"][:, None, None]

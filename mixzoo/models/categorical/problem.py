@@ -9,6 +9,7 @@ import numpy as np
 from mixzoo.arrays import Array, Params, batch_size
 from mixzoo.families import categorical
 from mixzoo.families.categorical import proportions, safe_log
+from mixzoo.inference.blocks import cuts, total
 from mixzoo.inference.problem import Problem
 from mixzoo.inference.space import Simplex, Space
 
@@ -97,12 +98,16 @@ class CategoricalProblem(Problem):
         return Space(weight=Simplex((self.k,)), probability=self.profiles)
 
     @cached_property
-    def _columns(self) -> Array:
-        return np.require(self.y.T, float, ["C", "W"])
+    def _blocks(self) -> list[tuple[Array, Array]]:
+        return [
+            (np.require(self.y[cut].T, float, ["C", "W"]), self.frequency[cut])
+            for cut in cuts(self.rows)
+        ]
 
     def _pass(self, weight: Array, chance: Array) -> tuple[Array, Array, Array]:
         """The family's pass, for each class's `chance` of each column of `y`, (batch, k, d)."""
-        return categorical.expect(self._columns, self.frequency, safe_log(weight), safe_log(chance))
+        logs = safe_log(weight), safe_log(chance)
+        return total(lambda rows: categorical.expect(*rows, *logs), self._blocks)
 
     def expect(self, params: Params) -> tuple[Array, Params]:
         chance = self.profiles.unpadded(params["probability"])

@@ -22,8 +22,9 @@ def separation(
     data, stats, names = problem.data, problem.expect(best)[1], []
     occupied = stats.units[0] > 0.5
     if data.family != NORMAL:
-        place = problem.place[..., problem.place[occupied].any((0, 1))]
-        names += _flat_terms(regression.pooled_curvature(stats, place)[0], place, data.root, terms)
+        used = np.setdiff1d(problem.place[occupied], -1)
+        curvature = regression.pooled_curvature(stats.curvature[0], problem.place)[used][:, used]
+        names += _flat_terms(curvature, problem.place[..., None] == used, data.root, terms)
     if len(gates):
         weight = np.exp(regression.log_weights(data.rows, best)[0, occupied])
         for variance in weight * (1 - weight) * given(data.rows.frequency, 1) * (len(weight) > 1):
@@ -42,7 +43,7 @@ def separation(
 def _flat_terms(curvature: Array, place: Array, root: Array, names: Sequence[str]) -> list[str]:
     if not curvature.size:
         return []
-    eigenvalues, vectors = np.linalg.eigh(np.nan_to_num(curvature))
+    eigenvalues, vectors = np.linalg.eigh(curvature)
     directions = np.linalg.solve(root, place @ vectors[:, eigenvalues < 1e-4])
     effect = np.abs(directions).max((0, 2), initial=0) * np.linalg.norm(root, axis=0)
     return [name for name, size in zip(names, effect, strict=True) if size > 0.02 * effect.max()]

@@ -53,6 +53,7 @@ class RegressionProblem(Problem):
     floor: float = 0.0
     surveyed: tuple[Survey, Rows] | None = None
     fraction: float = 1.0
+    matrix_free: bool = False
 
     def __post_init__(self) -> None:
         space = self._space()
@@ -102,7 +103,7 @@ class RegressionProblem(Problem):
         gradients = regression.score(stats, self.free, sd, "sd" in params)
         return dict(zip(PARAMETERS, gradients, strict=True))
 
-    def objective(self, x: Array) -> tuple[Array, Array]:
+    def _objective(self, x: Array) -> tuple[Array, Array]:
         params = self.space.unpack(x)
         value, stats = self.expect(params, curved=False)
         return value, self.space.pull(params, self.score(params, stats))
@@ -217,7 +218,8 @@ class RegressionProblem(Problem):
         if self.data.rows.gating.shape[1] < 2 * size:
             return self
         data = self.data.subsample(size)
-        return replace(self, data=data, fraction=min(data.units / self.data.units, 0.99))
+        fraction = min(data.units / self.data.units, 0.99)
+        return replace(self, data=data, fraction=fraction, matrix_free=True)
 
     @cached_property
     def _coarse(self) -> Problem:
@@ -228,7 +230,7 @@ class RegressionProblem(Problem):
 
     def finer(self, found: Solution) -> Problem | None:
         """A subsample will do once it fixes every coordinate to within about a half."""
-        coarse, information = found.problem, found.optima.information[0]
+        coarse, information = found.problem, found.information
         assert isinstance(coarse, RegressionProblem)
         size = 4 * coarse.data.rows.gating.shape[1]
         if coarse is self or size > _LARGEST_SEARCH or np.linalg.eigvalsh(information)[0] > 4:

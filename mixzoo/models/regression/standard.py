@@ -114,11 +114,10 @@ class Standard:
         rows = take_units(self.rows, spaced(self.rows.gating.shape[1], _ROUGH_UNITS))
         rows = rows._replace(gating=rows.gating[:0])
         params = {"weight": np.ones((1, 1)), "coef": self.flat[None, None]}
+        place = regression.placement(1, terms, terms)
         for _ in range(8):
             stats = regression.expect(self.family, rows, params, True)[1]
-            params = regression.maximise(
-                self.family, params, stats, np.eye(terms)[None], self.reach
-            )
+            params = regression.maximise(self.family, params, stats, place, self.reach)
         return params["coef"][0, 0]
 
     @cached_property
