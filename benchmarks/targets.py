@@ -33,7 +33,7 @@ with pm.Model():
     mean = pm.Normal("mean", 5, 3, shape=2, transform=ordered, initval=[4, 6])
     sd = pm.HalfNormal("sd", 2, shape=2)
     pm.NormalMixture("y", pm.Dirichlet("weight", np.ones(2)), mean, sd, observed=y)
-    trace = pm.sample(chains=4, nuts_sampler="nutpie", progressbar=False)
+    trace = pm.sample({draws}, chains=4, nuts_sampler="nutpie", progressbar=False)
 print(float(az.ess(trace).to_dataset().to_dataarray().min()))
 """
 OURS = """
@@ -85,7 +85,7 @@ def cold() -> None:
                 NUMBA_CACHE_DIR=f"{folder}/numba{i}",
                 PYTENSOR_FLAGS=f"base_compiledir={folder}/pytensor{i}",
             )[0]
-            for i, code in enumerate((demo, STOCK))
+            for i, code in enumerate((demo, STOCK.format(draws=1000)))
         ]
     show("A cold demo", *seconds, "a cold stock fit")
 
@@ -103,10 +103,16 @@ def small() -> None:
 
 
 def process() -> None:
-    runs = [[printed(code) for _ in range(4)][1:] for code in (OURS, STOCK)]
-    (ours, our_ess), (theirs, their_ess) = np.median(runs, axis=1)
-    peer = f"stock PyMC ({their_ess:.0f})"
-    show(f"A process, {our_ess:.0f} effective draws", ours, theirs, peer)
+    def typical(code: str) -> np.ndarray:
+        return np.median([printed(code) for _ in range(3)], axis=0)
+
+    printed(OURS)  # warms the cache, as the first stock run does
+    ours, ess = typical(OURS)
+    draws = round(4000 * ess / printed(STOCK.format(draws=4000))[1])
+    for count in (1000, draws):
+        theirs, their_ess = typical(STOCK.format(draws=count))
+        peer = f"stock PyMC with {count} draws ({their_ess:.0f})"
+        show(f"A process, {ess:.0f} effective draws", ours, theirs, peer)
 
 
 def numpyro() -> None:

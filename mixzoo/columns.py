@@ -175,7 +175,7 @@ def bounds(name: str, pair: Any) -> tuple[float, float]:
     try:
         ends = zip(pair, (-np.inf, np.inf), strict=True)
         lower, upper = (limit if folded(end) in ("", "none") else float(end) for end, limit in ends)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError(f"{name} must be (lower, upper), not {pair!r}.") from None
     if not lower < upper:
         raise ValueError(f"{name} must run upwards, not from {lower:g} to {upper:g}.")

@@ -71,7 +71,9 @@ def test_expansion_equals_brute_force(integrand):
     matrix, counts = integrand
     expected = Counter()
     for split in product(*(range(count + 1) for count in counts)):
-        expected[tuple((matrix @ split).tolist())] += math.prod(map(math.comb, counts, split))
+        expected[tuple((matrix @ split).tolist())] += math.prod(
+            map(math.comb, counts, split, strict=True)
+        )
     polynomial = exact.expand_integrand(matrix, counts)
     assert {tuple(map(int, b)): int(value) for b, value in polynomial.terms()} == expected
     assert exact.from_half(exact.to_half(polynomial)) == polynomial

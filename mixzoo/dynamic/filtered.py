@@ -42,7 +42,7 @@ class Filtered:
     """Weighted states for each time: `x`, (draws, states), and `weight`, (draws,)."""
 
     @classmethod
-    def of(cls, model: DynamicModel, y: pd.Series, draws: int, seed: Seed) -> "Filtered":
+    def of(cls, model: DynamicModel, y: pd.Series, draws: int, seed: Seed) -> Filtered:
         """What `model.filter` returns."""
         run = cls(model, y, draws, settle_seed(seed), [])
         rng = np.random.default_rng(run.seed)

@@ -15,7 +15,7 @@ class Cost:
     seconds: float = 0.0
     gigabytes: float = 0.0
 
-    def __add__(self, other: "Cost") -> "Cost":
+    def __add__(self, other: Cost) -> Cost:
         return Cost(self.seconds + other.seconds, max(self.gigabytes, other.gigabytes))
 
 

@@ -41,7 +41,7 @@ def read_parameters(values: ArrayLike | None, name: str, length: int) -> list[fm
 
 def moment(parameters: Sequence[fmpq], powers: Sequence[int]) -> fmpq:
     """E[∏ θ_j ** powers_j] for θ ~ Dirichlet(parameters)."""
-    numerator = math.prod(map(_rising, parameters, powers), start=fmpq(1))
+    numerator = math.prod(map(_rising, parameters, powers, strict=True), start=fmpq(1))
     return numerator / _rising(sum(parameters, fmpq(0)), sum(powers))
 
 

@@ -28,7 +28,7 @@ class Size:
     def gigabytes(self) -> float:
         return 1e-9 * self.terms * (64 + self.bits / 8)
 
-    def times(self, other: "Size", may_be_dense: bool = True) -> tuple["Size", Cost]:
+    def times(self, other: Size, may_be_dense: bool = True) -> tuple[Size, Cost]:
         """The size of a product, and the cost of forming it."""
         pairs, bits = self.terms * other.terms, self.bits + other.bits
         degrees = [a + b for a, b in zip(self.degrees, other.degrees, strict=True)]

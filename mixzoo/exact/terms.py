@@ -31,7 +31,7 @@ def num_terms(
     # Number the monomials in the box, so that multiplying by a column's monomial is a shift.
     strides = list(accumulate(matrix @ counts + 1, mul, initial=1))[:-1]
     shifts = [
-        part * sum(map(mul, strides, column))
+        part * sum(map(mul, strides, column, strict=True))
         for column, count in zip(matrix.T, counts, strict=True)
         for part in _doubling_parts(count)
     ]

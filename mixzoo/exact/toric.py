@@ -17,7 +17,7 @@ from mixzoo.exact.inputs import Integers, integers, read_groups
 def multinomial(parts: Iterable[int]) -> fmpz:
     """Count the orderings of a multiset in which each kind occurs `parts` times."""
     parts = list(parts)
-    return math.prod(map(fmpz.bin_uiui, accumulate(parts), parts), start=fmpz(1))
+    return math.prod(map(fmpz.bin_uiui, accumulate(parts), parts, strict=True), start=fmpz(1))
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ class Table:
         if self.by_state is not None:
             return multinomial(self.by_state)
         sizes = map(fmpz, self.model.multiplicities())
-        return math.prod(map(pow, sizes, self.counts), start=multinomial(self.counts))
+        return math.prod(map(pow, sizes, self.counts, strict=True), start=multinomial(self.counts))
 
     def log_normalising_constant(self) -> float:
         """Its logarithm in floats, whose cost does not grow with the counts."""

@@ -54,7 +54,7 @@ class Box:
         """The number of normal quantiles in one component's chance."""
         return nodes(len(self.bounded)).size
 
-    def standardised(self, centre: Array | float, scale: Array | float) -> "Box":
+    def standardised(self, centre: Array | float, scale: Array | float) -> Box:
         return Box((self.ends - centre) / scale)
 
     def excludes(self, y: Array) -> Array:

@@ -33,7 +33,7 @@ class Rows(NamedTuple):
     """Where each run of rows with the same missing cells and label starts, and then n."""
 
     @classmethod
-    def of(cls, y: Array, frequency: Array = NO_FREQUENCY, label: Array = NO_LABEL) -> "Rows":
+    def of(cls, y: Array, frequency: Array = NO_FREQUENCY, label: Array = NO_LABEL) -> Rows:
         y, frequency, label = (np.require(a, float, ["C", "W"]) for a in (y, frequency, label))
         return cls(y, frequency, label, _edges(y, label))
 

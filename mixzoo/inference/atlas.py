@@ -26,11 +26,11 @@ class Atlas:
     def __len__(self) -> int:
         return len(self.weight)
 
-    def __getitem__(self, index: Any) -> "Atlas":
+    def __getitem__(self, index: Any) -> Atlas:
         weight, *rest = (getattr(self, field.name)[index] for field in fields(self))
         return Atlas(weight / weight.sum(), *rest)
 
-    def beside(self, other: "Atlas", share: float) -> "Atlas":
+    def beside(self, other: Atlas, share: float) -> Atlas:
         """Both sets of charts, with `share` of the weight on the other's."""
         return Atlas(
             np.concatenate([(1 - share) * self.weight, share * other.weight]),
@@ -99,12 +99,12 @@ class Atlas:
             atlas = type(self)(weight / weight.sum(), centre, scale)
         return atlas
 
-    def charts_at(self, points: Array, weight: Array) -> "Atlas":
+    def charts_at(self, points: Array, weight: Array) -> Atlas:
         """New charts at these points, each a tighter copy of the one that owns its point."""
         owner = self.log_terms(points).argmax(1)
         return Atlas(weight / weight.sum(), points, self.scale[owner] / 2)
 
-    def pooled(self) -> "Atlas":
+    def pooled(self) -> Atlas:
         """One chart that spans them all."""
         centre = self.weight @ self.centre
         apart = self.centre - centre

@@ -46,10 +46,10 @@ class Optima:
     def converged(self) -> Array:
         return self.gain < 1e4 * TOLERANCE  # rounding can stall a climb a little above the aim
 
-    def __getitem__(self, index: Any) -> "Optima":
+    def __getitem__(self, index: Any) -> Optima:
         return Optima(*(getattr(self, field.name)[index] for field in fields(self)))
 
-    def __add__(self, other: "Optima") -> "Optima":
+    def __add__(self, other: Optima) -> Optima:
         pairs = ((getattr(self, f.name), getattr(other, f.name)) for f in fields(self))
         return Optima(*map(np.concatenate, pairs))
 
@@ -93,11 +93,11 @@ class Aim:
     thorough: bool = True
     """If not, the search makes no moves, and climbs fewer maxima on the full data."""
 
-    def within(self, coarse: Problem) -> "Aim":
+    def within(self, coarse: Problem) -> Aim:
         """The same for a coarse problem, whose values are on a scale of their own."""
         if coarse.fraction == 1:
             return self
-        return Aim(max(self.tolerance, _SUBSAMPLE_TOLERANCE), thorough=self.thorough)
+        return replace(self, tolerance=max(self.tolerance, _SUBSAMPLE_TOLERANCE), bar=-np.inf)
 
 
 _EXACT = Aim()
@@ -192,9 +192,9 @@ def _coarse_to_fine(
         coarse, known = finer, problem.space.unpack(found.x[: _FINALISTS // 2])
         starts = max(starts // 2, 1)  # passes are dearer, but only now do weak components show
         found = _search(coarse, rng, starts, aim.within(coarse), known)
-    return _restrain(coarse, problem, found, aim) or Solution(
-        problem, _transfer(coarse, problem, found, aim)
-    )
+    free = Solution(problem, _transfer(coarse, problem, found, aim))
+    bounded = _restrain(coarse, problem, found, aim)
+    return bounded if bounded and bounded.optima.merit[0] > free.optima.merit[0] else free
 
 
 def _scale_up(problem: Problem, pilot: Solution, aim: Aim) -> Solution:
@@ -271,7 +271,7 @@ def _run(problem: Problem, x: Array, cycles: int) -> Array:
 def _race(problem: Problem, x: Array, count: Array, aim: Aim) -> Optima:
     """Where matrix-free runs from `x` end, with their components in order."""
     tasks = (
-        (problem, own, aim.tolerance, int(np.clip(len(own) // 4, 3, _FINALISTS)), aim.bar)
+        (problem, own, aim.tolerance, min(max(len(own) // 4, 3), _FINALISTS), aim.bar)
         for own in _groups(problem, x, STARTS)
     )
     ends = Finish(*stacked(list(each(race, tasks))))
@@ -421,6 +421,6 @@ def _restrain(coarse: Problem, problem: Problem, found: Optima, aim: Aim) -> Sol
         return None
     bounded_coarse = bounded.coarse()
     rescued = _refine(bounded_coarse, starts, aim.within(bounded_coarse))
-    if rescued.merit[0] <= found.merit[0]:
+    if bounded_coarse.fraction == coarse.fraction and rescued.merit[0] <= found.merit[0]:
         return None
     return Solution(bounded, _transfer(bounded_coarse, bounded, rescued, aim))

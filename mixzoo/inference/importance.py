@@ -24,9 +24,7 @@ class Round:
     proposal: Atlas
 
     @classmethod
-    def of(
-        cls, target: Objective, proposal: Atlas, draws: int, rng: np.random.Generator
-    ) -> "Round":
+    def of(cls, target: Objective, proposal: Atlas, draws: int, rng: np.random.Generator) -> Round:
         x = proposal.draw(draws, rng)
         return cls(x, target(x)[0] - proposal.log_density(x), proposal)
 

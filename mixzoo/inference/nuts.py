@@ -12,8 +12,15 @@ from mixzoo.inference.modes import MAX_CHARTS, find_modes, number_modes
 from mixzoo.inference.target import Target
 from mixzoo.inference.warp import Effort, Run, run_nuts
 
+_NEAR_MISS, _LAST_TRY = 1.0, Effort(300, 0.99, 6, 8)  # a run that fails narrowly needs only length
+
 # Charts whiten the posterior, so that tuning has little to find but the step size.
-BUDGET = (Effort(100, 0.8, max_depth=7), Effort(200, 0.95, max_depth=8), Effort(300, 0.99, 2, 8))
+BUDGET = (
+    Effort(100, 0.8, max_depth=7),
+    Effort(200, 0.95, max_depth=8),
+    Effort(300, 0.99, 2, 8),
+    _LAST_TRY,
+)
 """The runs that are tried in turn, until one passes."""
 
 MAX_GRADIENTS = 1000
@@ -21,7 +28,6 @@ MAX_GRADIENTS = 1000
 
 _PILOT, _PILOT_DRAWS, _PILOT_CHAINS = Effort(50, 0.8, max_depth=6), 200, 4
 _RARE = 1e-3
-_NEAR_MISS, _LAST_TRY = 1.0, Effort(300, 0.99, 6, 8)  # a run that fails narrowly needs only length
 
 
 @dataclass(frozen=True)
@@ -61,15 +67,13 @@ def sample(
     atlas = modes = survey(target, starts, rng)
     results: list[Chains] = []
     for effort in BUDGET:
+        if effort is _LAST_TRY and results[-1].faults >= _NEAR_MISS:
+            break
         run = run_nuts(target, atlas, draws, chains, effort, rng, progress)
         results.append(_diagnose(target, modes, run, relabel))
         if not results[-1].faults or len(atlas) * run.stats["n_steps"].mean() > MAX_GRADIENTS:
             break
         atlas = _improve(atlas, run, rng)
-    else:
-        if results[-1].faults < _NEAR_MISS:
-            run = run_nuts(target, atlas, draws, chains, _LAST_TRY, rng, progress)
-            results.append(_diagnose(target, modes, run, relabel))
     return replace(min(results, key=lambda result: result.faults), attempts=len(results))
 
 

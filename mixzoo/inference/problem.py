@@ -15,7 +15,7 @@ from mixzoo.inference.space import Space
 if TYPE_CHECKING:
     from mixzoo.inference.em import Solution
 
-_THREAD_WORK = 6e6  # rows times parameters: about a millisecond
+_THREAD_WORK = 4e6  # rows times parameters: a millisecond or so
 
 
 class Problem(ABC):
@@ -35,13 +35,15 @@ class Problem(ABC):
     """The parameters whose first axis runs over exchangeable components."""
     fraction: float = 1.0
     """Below one for a subsample: the share of the data that it holds."""
-    pilot: "Problem | None" = None
+    pilot: Problem | None = None
     """For rows that are not in memory: a subsample that is solved first, weighted to stand for all.
     One of its rows stands for up to `stride` rows."""
     stride: int = 1
     matrix_free: bool = False
     """Whether to search with no Hessian, as many parameters require. `maximise` must be exact
     enough that EM's steps resemble Newton's."""
+    starts_travel: bool = True
+    """Whether `starts` and `moves` also suit the data sets of `draw_sets`."""
 
     @abstractmethod
     def expect(self, params: Params) -> tuple[Array, Any]:
@@ -88,19 +90,19 @@ class Problem(ABC):
         """Log-likelihood units by which a suspect maximum must win. Infinite if it collapsed."""
         return np.zeros(batch_size(params))
 
-    def restrained(self, params: Params) -> "Problem | None":
+    def restrained(self, params: Params) -> Problem | None:
         """This problem with bounds that stop the collapse in `params`, a batch of one."""
         return None
 
-    def coarse(self) -> "Problem":
+    def coarse(self) -> Problem:
         """A cheaper problem on the same space to search in: a close summary, or a subsample."""
         return self
 
-    def finer(self, found: "Solution") -> "Problem | None":
+    def finer(self, found: "Solution") -> Problem | None:
         """A larger subsample than that of `found`, if its maximum has too little information."""
         return None
 
-    def scaled_up(self, pilot: "Problem") -> "Problem":
+    def scaled_up(self, pilot: Problem) -> Problem:
         """These rows, with the settings of a variant of `pilot`."""
         raise NotImplementedError
 
@@ -108,7 +110,7 @@ class Problem(ABC):
         """A matrix S, (any, size), whose S.T @ S is the score's variance under a survey design."""
         return None
 
-    def smaller(self) -> "Problem | None":
+    def smaller(self) -> Problem | None:
         """The same problem with one component fewer."""
         return None
 

@@ -8,10 +8,22 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 from pymc.logprob.utils import replace_rvs_by_values
+from pymc.model.transform.conditioning import remove_value_transforms
 from pymc.pytensorf import compile as compile_graph
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.compile import Mode, SharedVariable
-from pytensor.graph import Apply, Op, ancestors, graph_replace, vectorize_graph
+from pytensor.compile.builders import OpFromGraph
+from pytensor.compile.rewriting import inline_ofg_node
+from pytensor.graph import (
+    Apply,
+    FunctionGraph,
+    Op,
+    ancestors,
+    graph_replace,
+    node_rewriter,
+    vectorize_graph,
+)
+from pytensor.graph.rewriting.basic import dfs_rewriter
 
 from mixzoo.arrays import Array, Params, flatten, unflatten
 from mixzoo.kernels import native
@@ -122,6 +134,20 @@ class Target:
         """The points for a batch of free variables. A value outside its support maps to zero."""
         x = flatten(self._compiled.unconstrain(params, self._data))
         return np.nan_to_num(x, nan=0, posinf=20, neginf=-20)
+
+
+def pointwise(model: pm.Model) -> Callable[[Params], Array]:
+    """The log density of each observation, (batch, ...), from a batch of the free variables."""
+    model = remove_value_transforms(model)
+    logps = FunctionGraph(outputs=model.logp(model.observed_RVs, sum=False), clone=False)
+    dfs_rewriter(_inline).rewrite(logps)  # so that NumPy takes a whole batch at once
+    function = _batched(model.value_vars, logps.outputs, ["y"])
+    return lambda params: function(params, {})["y"]
+
+
+@node_rewriter([OpFromGraph])
+def _inline(fgraph: Any, node: Apply) -> list[Any]:
+    return inline_ofg_node(node)
 
 
 def _shared_inputs(graphs: Sequence[Any]) -> list[Any]:

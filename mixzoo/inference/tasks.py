@@ -34,7 +34,7 @@ def each[T](
     task, errors = delayed(_run), np.geterr()
     # By default joblib would turn large arrays into memory maps, which factories take for files.
     with Parallel(workers, max_nbytes=None) as parallel:
-        for wave in batched(arguments, _WAVE * count):
+        for wave in batched(arguments, _WAVE * count, strict=False):
             yield from parallel(task(errors, function, *own) for own in wave)
 
 

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba import extending, types
 
 from mixzoo.kernels.jit import inline
@@ -26,6 +27,19 @@ def _reinterpret(context: Any, value: Any) -> Any:
         return builder.bitcast(args[0], context.get_value_type(result))
 
     return result(value), emit
+
+
+@extending.intrinsic
+def larger(context: Any, a: Any, b: Any) -> Any:
+    """The larger of two floats, ignoring NaN. In place, `max` becomes a slow masked store."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(args[0].type, [args[0].type] * 2)
+        return builder.call(
+            builder.module.declare_intrinsic("llvm.maxnum", kind.args[:1], kind), args
+        )
+
+    return types.float64(types.float64, types.float64), emit
 
 
 @inline

@@ -1,19 +1,23 @@
-"""Eight floats as one value, for sums that must stay in registers across an outer loop.
+"""A register of floats as one value, for sums that must stay in registers across an outer loop.
 
-The compiler vectorises only innermost loops. Narrower processors split each operation in parts.
+The compiler vectorises only innermost loops.
 """
 
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import extending, types
+from numba import config, extending, types
 from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
 
 from mixzoo.arrays import Array
 from mixzoo.kernels.jit import inline
 
-WIDTH = 8
+_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+
+WIDTH = 8 if "+avx512f" in _FEATURES else 4
+"""Any wider, and the compiler would split each value, and run out of registers for a tile."""
 
 _VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
 _INDEX = ir.IntType(32)
@@ -92,7 +96,7 @@ def across(context: Any, value: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         vector = args[0]
-        for half in (4, 2, 1):
+        for half in (WIDTH >> step for step in range(1, WIDTH.bit_length())):
             upper = _shuffle(builder, vector, [half + i % half for i in range(WIDTH)])
             vector = builder.fadd(vector, upper)
         return builder.extract_element(vector, _INDEX(0))
@@ -102,7 +106,7 @@ def across(context: Any, value: Any) -> Any:
 
 @inline
 def aligned(rows: int, columns: int) -> Array:
-    """Zeros whose rows start on cache lines, and are padded so as not to compete for the same."""
+    """Zeros whose rows are aligned for `load`, and padded so as not to compete in the cache."""
     size = rows * (columns + WIDTH)
     flat = np.zeros(size + WIDTH)
     skip = -np.int64(flat.ctypes.data // 8) % WIDTH

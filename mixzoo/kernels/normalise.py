@@ -3,7 +3,7 @@
 import numpy as np
 
 from mixzoo.arrays import Array
-from mixzoo.kernels.elementary import exp_nonpositive, log_positive
+from mixzoo.kernels.elementary import exp_nonpositive, larger, log_positive
 from mixzoo.kernels.jit import borrowing, kernel
 from mixzoo.kernels.lanes import WIDTH, aligned
 
@@ -36,7 +36,7 @@ def normalise(joint: Array, n: int, frequency: Array, scratch: Array) -> float:
     for k in range(len(joint)):
         row = joint[k]
         for i in range(n):
-            top[i] = row[i] if row[i] > top[i] else top[i]
+            top[i] = larger(top[i], row[i])
     for k in range(len(joint)):
         row = joint[k]
         for i in range(n):

@@ -34,7 +34,7 @@ class Runs(NamedTuple):
     stored: Array
 
     @classmethod
-    def at_start(cls, x: Array) -> "Runs":
+    def at_start(cls, x: Array) -> Runs:
         runs, size = x.shape
         at, memory = np.zeros((runs, 4, size)), np.empty((runs, _MEMORY, 3, size))
         at[:, _POINT] = x

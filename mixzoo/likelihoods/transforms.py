@@ -21,7 +21,7 @@ class Span(Transform):
     name = "span"
     ndim_supp = 0
 
-    def within(self, dist: Tensor) -> "Span":
+    def within(self, dist: Tensor) -> Span:
         """This span, narrowed to the support of a univariate PyMC distribution."""
         lower, upper = _support(dist)
         if self.lower is not None:

@@ -6,6 +6,7 @@ each posterior draw gives it one value for the real data and one for a replicate
 
 import inspect
 import textwrap
+from annotationlib import Format
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -184,7 +185,8 @@ def _own(model: Model, discrepancy: Discrepancy, params: Params, rng: np.random.
 
 def _takes_params(function: Callable[..., Any]) -> bool:
     try:
-        given = list(inspect.signature(function).parameters.values())
+        signature = inspect.signature(function, annotation_format=Format.STRING)
+        given = list(signature.parameters.values())
     except ValueError:  # a built-in
         return False
     second = [p for p in given if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)][1:2]
@@ -198,7 +200,7 @@ def _named(name: Any, function: Callable[..., Any], result: Any) -> dict[Any, fl
         if isinstance(result, Mapping | pd.Series):
             return {f"{own}[{k}]" if name else str(k): float(v) for k, v in result.items()}
         values = np.asarray(result, dtype=float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise TypeError(f"The discrepancy {own!r} must give numbers, not {result!r}.") from None
     if values.size == 1:
         return {own: values.item()}

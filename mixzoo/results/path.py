@@ -52,7 +52,7 @@ class EMPath:
         method: str,
         draws: int,
         seed: Seed,
-    ) -> "EMPath":
+    ) -> EMPath:
         """What `model.em_path` returns."""
         if isinstance(model, SelfFitted):
             raise ValueError(
@@ -110,7 +110,7 @@ class EMPath:
             error_directions=np.zeros((0, len(self.model.labels))),
         )
 
-    def plot(self, *others: "EMPath") -> "Figure":
+    def plot(self, *others: EMPath) -> "Figure":
         """The log-likelihood and each parameter against the step, with any `others` beside it.
 
         >>> model = mz.GeneticLinkage([125, 18, 20, 34])

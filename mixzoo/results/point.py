@@ -48,7 +48,7 @@ class PointFit(Fit):
     engine = "EM"
 
     @classmethod
-    def of(cls, model: Model, seed: Seed, starts: int, method: str = "exact") -> "PointFit":
+    def of(cls, model: Model, seed: Seed, starts: int, method: str = "exact") -> PointFit:
         """What `model.fit_em` returns."""
         method, seed = check_method(model, method), settle_seed(seed)
         rng = np.random.default_rng(seed)
@@ -64,12 +64,12 @@ class PointFit(Fit):
         return cls._made(model, seed, found)
 
     @classmethod
-    def at(cls, model: Model, solution: em.Solution, seed: int) -> "PointFit":
+    def at(cls, model: Model, solution: em.Solution, seed: int) -> PointFit:
         """The fit for maxima that are already found."""
         return cls._made(model, seed, _describe(model, solution, np.random.default_rng(seed)))
 
     @classmethod
-    def _made(cls, model: Model, seed: int, found: Estimate) -> "PointFit":
+    def _made(cls, model: Model, seed: int, found: Estimate) -> PointFit:
         errors: Any = found.std_errors
         errors = errors if callable(errors) else as_dataset(model, take(errors, 0))
         return cls(

@@ -11,7 +11,6 @@ import xarray as xr
 from mixzoo.arrays import Array, Params, flatten
 from mixzoo.inference.diagnostics import convergence, mode_table
 from mixzoo.models.base import Seed
-from mixzoo.models.states import StateModel
 from mixzoo.results.fit import LEVEL, SampledFit, tails
 from mixzoo.words import counted
 
@@ -88,17 +87,15 @@ class PosteriorFit(SampledFit):
         return check(self, discrepancy, draws, seed)
 
     def loo(self) -> Any:
-        """ArviZ's leave-one-out cross-validation, whose unit is `model.loo_unit`."""
-        import arviz as az
-        import pymc as pm
+        """Leave-one-out cross-validation, as ArviZ gives it. Its unit is `model.loo_unit`.
 
-        trace = self.trace.copy()
-        if isinstance(self.model, StateModel):
-            values = self.model.pointwise(self.draws).reshape(*self.mode_of_draw.shape, -1)
-            trace["log_likelihood"] = xr.Dataset({"y": (("chain", "draw", "row"), values)})
-        else:
-            pm.compute_log_likelihood(trace, model=self.model.build(), progressbar=False)
-        return az.loo(trace)
+        >>> fit = mz.NormalMixture(mz.datasets.faithful()["eruptions"], 2).fit_nuts(seed=1)
+        >>> round(fit.loo().elpd, -1), fit.loo().pareto_k.shape
+        (-280.0, (272,))
+        """
+        from mixzoo.results.loo import cross_validate
+
+        return cross_validate(self)
 
     def headline(self) -> str:
         chains, draws = self.mode_of_draw.shape

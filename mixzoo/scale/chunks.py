@@ -36,7 +36,7 @@ class Chunks:
     edges: list[int]
 
     @classmethod
-    def of(cls, members: Mapping[Hashable, Any]) -> "Chunks":
+    def of(cls, members: Mapping[Hashable, Any]) -> Chunks:
         """The names label those members that have no labels of their own."""
         members = {name: _checked(name, data) for name, data in members.items()}
         lead = next(filter(is_dask, members.values()), None)
@@ -52,7 +52,7 @@ class Chunks:
     def __len__(self) -> int:
         return self.edges[-1]
 
-    def keeping(self, names: Sequence[Hashable]) -> "Chunks":
+    def keeping(self, names: Sequence[Hashable]) -> Chunks:
         """A Dask frame then reads only these columns, where its source allows."""
         name, lead = next(iter(self.members.items()))
         if not _is_frame(lead) or lead.ndim == 1:
@@ -123,7 +123,7 @@ def _call(shared: list[Callable[..., Any]], *job: Any) -> Any:
 
 
 def _apply(function: Callable[..., Any], names: list[Hashable], first: int, *parts: Any) -> Any:
-    table, *others = map(_table, names, parts)
+    table, *others = map(_table, names, parts, strict=True)
     # Each partition of a file counts its rows from zero, which would misplace an error.
     if table.index.name is None and table.index.equals(pd.RangeIndex(len(table))):
         table = table.set_axis(pd.RangeIndex(first, first + len(table)))

@@ -51,7 +51,7 @@ class ChunkedModel(Model):
     problem: ChunkedProblem
 
     @classmethod
-    def of(cls, factory: type[Model], /, *args: Any, **kwargs: Any) -> "ChunkedModel | None":
+    def of(cls, factory: type[Model], /, *args: Any, **kwargs: Any) -> ChunkedModel | None:
         """The model for a factory's arguments, or None if the factory should read them itself."""
         if factory not in READERS:
             if any(map(is_dask, [*args, *kwargs.values()])):

@@ -38,7 +38,7 @@ class ChunkedProblem(Problem):
         shared = {name: getattr(self.pilot, name) for name in _FROM_PILOT}
         self.__dict__.update(shared, rows=len(self.chunks), stride=stride(self.chunks))
 
-    def counted(self) -> "ChunkedProblem":
+    def counted(self) -> ChunkedProblem:
         """With the totals of all the rows, each of which is checked on the way."""
         observations, log_jacobian = self._total(_totals)
         return replace(self, observations=observations, log_jacobian=log_jacobian)

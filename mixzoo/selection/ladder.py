@@ -11,9 +11,9 @@ from mixzoo.inference.problem import Problem
 from mixzoo.inference.tasks import all_of
 from mixzoo.models.base import Model
 
-_ROUGH_GAIN = 2e-5  # for each observation: what a rough fit may leave ungained
-_CHEAP_K = 3  # up to this, even a rough fit can afford moves and a close finish
-_ROUGH_STARTS = 40  # components in all, since a start costs what its components do
+_ROUGH_GAIN = 2e-5  # for each observation: the most that a rough fit may leave ungained
+_SKETCH_STARTS = 24  # components in all, since a start costs what its components do
+_ROUGH_STARTS, _ROUGH_MOVES = 2, 6  # beside the sketches
 _SCREENED_ROWS, _SCREENED_MODELS = 1000, 20
 _CONTENDER = 14  # in BIC, which is odds of a thousand to one
 _SPLIT = 0.3  # how far the halves of a component start apart, in coordinates of order one
@@ -35,30 +35,19 @@ class Rung:
         model: Model,
         rng: np.random.Generator,
         starts: int,
-        below: "Rung | None" = None,
+        below: Rung | None = None,
         beside: Iterable[Params] = (),
         rough: bool = False,
-    ) -> "Rung":
+    ) -> Rung:
         """Fit `model`, helped by a fit with fewer components and by points in the user's units."""
-        problem = model.problem
-        aim, k = em.Aim(), model.settings["k"]
-        if rough:
-            gain = _ROUGH_GAIN * problem.observations
-            aim = (
-                em.Aim(gain / 100, thorough=True) if k <= _CHEAP_K else em.Aim(gain, thorough=False)
-            )
-        hints = [problem.space.from_user(params) for params in beside]
-        if below is None:
-            starts = starts if k > 1 else 1  # one component has one maximum
-            return cls(model, em.solve(problem, rng, starts, *hints, aim=aim), rough)
-        halves = splits(below.best, problem, min(below.k, starts), rng)
-        solution = em.solve(problem, rng, starts, halves, *hints, aim=aim)
-        if solution.log_likelihood[0] < below.log_likelihood - 1e-6:  # every gain was a spike
+        problem, aim = model.problem, _aim(model) if rough else em.Aim()
+        solution = _solve(problem, rng, starts, below.best if below else None, beside, aim)
+        if below and solution.log_likelihood[0] < below.log_likelihood - 1e-6:  # gains were spikes
             same = duplicated(below.best, problem, np.argmax(below.best["weight"], 1))
             solution = em.solution_at(problem, same)
         return cls(model, solution, rough)
 
-    def finished(self) -> "Rung":
+    def finished(self) -> Rung:
         """The same fit, climbed to its maximum."""
         if not self.rough:
             return self
@@ -81,7 +70,7 @@ class Rung:
     @property
     def best(self) -> Params:
         """The highest maximum, in the user's units, as a batch of one."""
-        return self.solution.problem.space.to_user(take(self.solution.params, [0]))
+        return _best(self.solution)
 
 
 def fit_all(
@@ -91,36 +80,83 @@ def fit_all(
 
     With `screen`, many models of large data get a rough search, and the contenders a full one.
     """
-    problem = next(iter(models.values())).problem
-    rough = screen and problem.rows > _SCREENED_ROWS and len(models) > _SCREENED_MODELS
+    rows = next(iter(models.values())).problem.rows
+    rough = screen and rows > _SCREENED_ROWS and len(models) > _SCREENED_MODELS
+    sketches = _sketches(models, rng, workers) if rough else {}
     rungs: dict[Key, Rung] = {}
 
     def task(key: Key, rough: bool) -> tuple:
-        name, k = key
-        below = [rung for (own, size), rung in rungs.items() if own == name and size < k]
-        peers = [rung for rung in rungs.values() if rung.k == k]
-        if rough:  # the likeliest, the one most alike, and any earlier fit of this model
-            own = [rungs[key]] if key in rungs else peers[-1:]
-            peers = own + sorted(peers[:-1], key=lambda rung: rung.log_likelihood)[-2:]
-        starts = max(_ROUGH_STARTS // k, 4) if rough else em.STARTS
-        beside = [rung.best for rung in peers]
-        return models[key], *rng.spawn(1), starts, below[-1] if below else None, beside, rough
+        peers = sketches if rough else {other: rung.solution for other, rung in rungs.items()}
+        beside = [_best(solution) for (_, k), solution in peers.items() if k == key[1]]
+        starts = _ROUGH_STARTS if rough else em.STARTS
+        if rough:
+            own = sketches[key]
+            moves = own.problem.moves(take(own.params, np.zeros(_ROUGH_MOVES, int)), rng)
+            beside.append(own.problem.space.to_user(moves))
+        return models[key], *rng.spawn(1), starts, _below(key, rungs), beside, rough
 
     for keys in _diagonals(models):
-        fits = all_of(Rung.of, [task(key, rough) for key in keys], workers, problem.rows)
+        fits = all_of(Rung.of, [task(key, rough) for key in keys], workers, rows)
         rungs |= zip(keys, fits, strict=True)
     rungs = {key: rungs[key] for key in models}
-    if rough:
-        bar = min(rung.bic for rung in rungs.values()) + _CONTENDER
-        for before, key in zip([None, *models], models, strict=False):
-            fell = (
-                before
-                and before[0] == key[0]
-                and (rungs[before].log_likelihood > rungs[key].log_likelihood)
-            )
-            if rungs[key].bic < bar or fell:
-                rungs[key] = Rung.of(*task(key, rough=rungs[key].bic >= bar))
+    bar = min(rung.bic for rung in rungs.values()) + _CONTENDER
+    for key in models if rough else ():
+        below = _below(key, rungs)
+        if rungs[key].bic < bar or (below and below.log_likelihood > rungs[key].log_likelihood):
+            rungs[key] = Rung.of(*task(key, rough=rungs[key].bic >= bar))
     return rungs
+
+
+def _sketches(
+    models: dict[Key, Model], rng: np.random.Generator, workers: int | None
+) -> dict[Key, em.Solution]:
+    """Each model's maximum on its coarse data, from which all others with its k can then start."""
+    found: dict[Key, em.Solution] = {}
+
+    def task(key: Key) -> tuple:
+        below, peers = _below(key, found), [found[other] for other in found if other[1] == key[1]]
+        # The one most alike, and the likeliest.
+        peers = peers[-1:] + sorted(peers[:-1], key=lambda peer: peer.optima.value[0])[-1:]
+        starts, model = max(_SKETCH_STARTS // key[1], 4), models[key]
+        hints = below and _best(below), list(map(_best, peers))
+        return model.problem.coarse(), *rng.spawn(1), starts, *hints, _aim(model)
+
+    for keys in _diagonals(models):
+        fits = all_of(_solve, map(task, keys), workers, models[keys[0]].problem.rows)
+        found |= zip(keys, fits, strict=True)
+    return found
+
+
+def _solve(
+    problem: Problem,
+    rng: np.random.Generator,
+    starts: int,
+    below: Params | None,
+    beside: Iterable[Params],
+    aim: em.Aim,
+) -> em.Solution:
+    hints = [problem.space.from_user(params) for params in beside]
+    if below is not None:
+        hints.insert(0, splits(below, problem, min(below["weight"].shape[1], starts), rng))
+    elif problem.space.blocks["weight"].shape == (1,):
+        starts = 1  # one component has one maximum
+    return em.solve(problem, rng, starts, *hints, aim=aim)
+
+
+def _aim(model: Model) -> em.Aim:
+    """What a rough fit is content with. Closeness is cheap until spare components slow EM."""
+    gain = _ROUGH_GAIN * model.problem.observations * min(model.settings["k"] / 10, 1) ** 4
+    return em.Aim(gain, thorough=False)
+
+
+def _best(solution: em.Solution) -> Params:
+    return solution.problem.space.to_user(take(solution.params, [0]))
+
+
+def _below[T](key: Key, fits: dict[Key, T]) -> T | None:
+    """The fit with the same covariance model and the next smaller k."""
+    smaller = [other for other in fits if other[0] == key[0] and other[1] < key[1]]
+    return fits[max(smaller)] if smaller else None
 
 
 def _diagonals(keys: Iterable[Key]) -> list[list[Key]]:

@@ -64,6 +64,7 @@ def _glances(
     """A glance at each data set, and tasks that search those that could come near `statistic`.
 
     One is out of reach if it falls short by more than any set has gained in all, and a margin.
+    Only the side of `statistic` on which a ratio falls is exact.
     """
     problem, truth, user = null.solution.problem, take(null.solution.params, [0]), null.best
     width = len(null.model.measured)
@@ -78,7 +79,11 @@ def _glances(
             high, split = large.climb(splits(user, large.problem, len(which), rng), which, _GLANCE)
             ratios = np.nan_to_num(2 * (high - low), nan=statistic)
         near = ratios + ratios.max() + _MARGIN > statistic
-        if near.any() and problem.matrix_free:  # its starts suit only the data they came from
+        if null.k == 1:  # whose fit is exact, so that a search could only raise the ratio
+            with np.errstate(all="ignore"):
+                sound = large.problem.handicap(split, large.expect(split)[1]) == 0
+            near &= ~(sound & (2 * (high - low) >= statistic))
+        if near.any() and not problem.starts_travel:
             return
         for part in np.array_split(which, -(-len(which) // _SEARCHES_AT_ONCE)):
             doubtful = part[near[part]]

@@ -79,7 +79,7 @@ class PosteriorOfK(pd.Series):
         predictive: Predictive,
         health: list[str],
         seed: int,
-    ) -> "PosteriorOfK":
+    ) -> PosteriorOfK:
         made = cls(probability, name="probability")
         made.mc_error = pd.Series(mc_error, made.index, name="mc_error")
         made.method = made.attrs["method"] = method

@@ -29,7 +29,7 @@ class Cells:
     """An item shows its level, or if it has several variables, how many took each level."""
 
     @classmethod
-    def of(cls, model: toric.Model) -> "Cells":
+    def of(cls, model: toric.Model) -> Cells:
         levels = np.array([levels for _, levels in model.groups])
         present = np.arange(levels.max()) < levels[:, None]
         if (cells := model.shape()[1]) * present.size > _MAX_ENTRIES:

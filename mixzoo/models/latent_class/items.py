@@ -31,7 +31,7 @@ class Items:
     missing: Collection[Any]
 
     @classmethod
-    def of(cls, table: pd.DataFrame, missing: Collection[Any], counted: Array) -> "Items":
+    def of(cls, table: pd.DataFrame, missing: Collection[Any], counted: Array) -> Items:
         """The items in the columns of `table`, with the levels that its `counted` rows show."""
         own = [_levels(series[counted], missing) for _, series in table.items()]
         kind = _common_type(level for levels in own for level in levels)

@@ -1,6 +1,7 @@
 """The `MvNormalMixture` factory."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -31,6 +32,8 @@ if TYPE_CHECKING:
     from mixzoo.results.fit import Fit
     from mixzoo.results.point import PointFit
     from mixzoo.results.posterior import PosteriorFit
+
+_ROWS_AND_PRIORS = ("_data", "y", "index", "frequency", "label", "box", "measured", "parts")
 
 
 class MvNormalMixture(Model):
@@ -151,6 +154,24 @@ class MvNormalMixture(Model):
         form: dict[str, Any] = {"covariance": covariance, "zeros": zeros, "compound": compound}
         roles: dict[str, Any] = {"frequency": frequency, "features": features, "label": label}
         return cls(data, k, **form, **roles, box=box, priors=priors)
+
+    def remade(self, data: Any = None, **changes: Any) -> Self:
+        if data is not None or len(self.label) or changes.keys() - {"k", "covariance"}:
+            return super().remade(data, **changes)
+        # `mz.select` makes a hundred of these, which share the checked rows.
+        settings, sample = self._settings | changes, self.problem.sample
+        k = columns.whole_number("k", settings["k"], 1, MAX_COMPONENTS)
+        structure = replace(self.problem.structure, name=str(settings["covariance"]).upper())
+        table.check_size(sample, k, structure, self.measured)
+        other = object.__new__(type(self))
+        other.__dict__.update(
+            {name: value for name, value in vars(self).items() if name in _ROWS_AND_PRIORS},
+            k=k,
+            problem=MvNormalProblem(sample, k, structure),
+            coords=self.coords | {"component": pd.RangeIndex(k, name="component")},
+            _settings=settings | {"k": k, "covariance": structure.name},
+        )
+        return other
 
     @classmethod
     def example(cls) -> Self:

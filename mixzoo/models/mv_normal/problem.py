@@ -9,9 +9,10 @@ from mixzoo.arrays import Array, Params, batch_size, take
 from mixzoo.families import mv_normal
 from mixzoo.families.covariance import FIXED
 from mixzoo.inference.blocks import total
+from mixzoo.inference.climb import information_at
 from mixzoo.inference.problem import Problem
 from mixzoo.inference.space import Real, Simplex, Space
-from mixzoo.models.mv_normal import starts
+from mixzoo.models.mv_normal import information, starts
 from mixzoo.models.mv_normal.sample import Sample
 from mixzoo.models.mv_normal.structure import Covariances, Structure
 
@@ -22,6 +23,7 @@ _CHEAP_PASS = 6e5  # multiplications, above which the starts are cut, down to `_
 _LEAST_SHARE = 1 / 8
 _FEW_ROWS = 5  # for each row that a component needs to be fitted at all
 _LARGEST_SET = 5000  # above it, a subsample of each simulated data set is quicker
+_VALUES_AT_ONCE = 1_000_000
 _THIN = 1 / 16  # of the typical variance
 _NEEDLE = 1e5  # between a component's variances, each over the typical one
 
@@ -39,6 +41,7 @@ class MvNormalProblem(Problem):
 
     labelled = PARAMETERS
     matrix_free = True
+    starts_travel = False  # they are partitions of these rows
 
     def __post_init__(self) -> None:
         sample, k, d = self.sample, self.k, len(self.sample.scale)
@@ -107,6 +110,33 @@ class MvNormalProblem(Problem):
                 self.cov.pull_at(x[:, first:], score["cov"]),
             ]
         )
+
+    def information(self, x: Array) -> Array:
+        """By Louis' formula where rows are complete, which spares a pass for each parameter."""
+        rows, d = self.sample.rows, len(self.sample.scale)
+        size = self.k * (d + 1) * (d + 2) // 2
+        if self.sample.box or self.sample.cells.min() < self.observations or size > 8 * len(x):
+            return super().information(x)
+        point = self.space.unpack(x[None])
+        moments = mv_normal.expect(rows, point)[1]
+
+        def if_labelled(x: Array) -> tuple[Array, Array]:
+            params = self.space.unpack(x)
+            stats = information.moved_moments(moments, params["mean"] - point["mean"])
+            return information.complete_value(params, stats), self.gradient(x, params, stats)
+
+        # The gradient is linear in the moments, so one unit of each product gives its slope.
+        member, (a, b) = np.arange(size), np.tile(np.tril_indices(d + 1), self.k)
+        slopes = []
+        for part in np.array_split(member, 1 + size * moments.size // _VALUES_AT_ONCE):
+            units, own = np.zeros((len(part), *moments.shape[1:])), part * self.k // size
+            units[part - part[0], own, a[part], b[part]] = 1
+            units[part - part[0], own, b[part], a[part]] = 1
+            again = 0 * part
+            slopes.append(self.gradient(x[None][again], take(point, again), units))
+        slope = np.vstack(slopes)
+        missing = slope.T @ information.products_variance(rows, point) @ slope
+        return information_at(if_labelled, x) - missing
 
     def sort_key(self, params: Params) -> Array:
         """Components that labels name keep their places, ahead of the others."""

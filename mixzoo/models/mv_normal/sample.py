@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from mixzoo.families.mv_normal import Rows, grouping
 from mixzoo.inference.blocks import cuts
 
 _GLANCE = 2048  # rows that are enough to judge a column's scale and resolution
+_POOL, _CURVE_BITS = 16, 24  # a subsample is balanced within a random one this many times its size
 _THINNING_SEED = 7_305_964_281  # not one that simulated data share, or it would pick by component
 
 
@@ -28,7 +30,7 @@ class Sample:
     named: int
 
     @classmethod
-    def of(cls, y: Array, frequency: Array, label: Array, box: Box | None) -> "Sample":
+    def of(cls, y: Array, frequency: Array, label: Array, box: Box | None) -> Sample:
         """From values, (d, n), and frequencies and labels, (n,) or empty."""
         named = int(label.max(initial=-1)) + 1
         if not frequency.all():
@@ -85,8 +87,17 @@ class Sample:
         axis = np.linalg.eigh(self.spread)[1][:, -1]
         return axis * np.sign(axis[np.argmax(np.abs(axis) > 0.3 * np.abs(axis).max())])
 
-    def thinned(self, count: int) -> "Sample":
+    @cached_property
+    def _thinned(self) -> dict[int, Sample]:
+        return {}
+
+    def thinned(self, count: int) -> Sample:
         """About `count` rows, weighted to stand for as many. Far and labelled rows are favoured."""
+        if count not in self._thinned:
+            self._thinned[count] = self._thin(count)
+        return self._thinned[count]
+
+    def _thin(self, count: int) -> Sample:
         y, _, label, _ = self.rows
         reach = np.einsum(
             "an,an->n", *[y if self.cells.min() == self.size else np.nan_to_num(y)] * 2
@@ -98,11 +109,28 @@ class Sample:
             chance = np.maximum(chance, (label >= 0) * count / 4 / max((label >= 0).sum(), 1))
         chance = np.minimum(chance, 1)
         # The same rows for every seed, so that fits with different k can be compared in them.
-        kept = np.flatnonzero(np.random.default_rng(_THINNING_SEED).random(len(self)) < chance)
+        kept = _balanced(y, chance, np.random.default_rng(_THINNING_SEED))
         frequency = self.weights[kept] / chance[kept] * min(count / self.size, 0.99)
         return replace(
             self, rows=Rows.of(y[:, kept], frequency, label[kept] if len(label) else label)
         )
+
+
+def _balanced(y: Array, chance: Array, rng: np.random.Generator) -> Array:
+    """Rows drawn with these chances, at even steps along a curve that keeps near rows together.
+
+    Each region then gets its due share, which independent draws miss by enough to misrank maxima.
+    """
+    pool = np.flatnonzero(rng.random(len(chance)) < _POOL * chance)
+    features = y[:_CURVE_BITS, pool]
+    depth = _CURVE_BITS // len(features)
+    cells = ((np.tanh(np.nan_to_num(features) / 2) + 1) * 0.499 * 2**depth).astype(np.int32)
+    key = np.zeros(len(pool), np.int32)
+    for level, own in product(reversed(range(depth)), cells):  # Morton's order
+        key = 2 * key + (own >> level & 1)
+    pool = pool[np.argsort(key, kind="stable")]
+    steps = np.floor(np.maximum(chance[pool], 1 / _POOL).cumsum() + rng.random())
+    return np.sort(pool[np.diff(steps, prepend=0) > 0])
 
 
 def _at_shares(frequency: Array, n: int, shares: Array) -> Array:

@@ -32,7 +32,7 @@ class Sample:
     distinct: int
 
     @classmethod
-    def of(cls, y: Array, frequency: Array | None) -> "Sample":
+    def of(cls, y: Array, frequency: Array | None) -> Sample:
         if frequency is None:
             values, frequency = np.sort(y), NO_FREQUENCY
         else:
@@ -57,7 +57,7 @@ class Sample:
         return [(self.values[cut], self.frequency[cut]) for cut in cuts(len(self.values))]
 
     @cached_property
-    def binned(self) -> "Sample":
+    def binned(self) -> Sample:
         """Two points a bin, which match its first three moments (Gauss's quadrature).
 
         Bins are limited in count and in width, and shrink towards both ends, so that neither a

@@ -72,7 +72,7 @@ class Units:
     size_scale: float = 1.0
 
     @classmethod
-    def of(cls, family: str, y: pd.Series, size: Array) -> "Units":
+    def of(cls, family: str, y: pd.Series, size: Array) -> Units:
         if family in ("poisson", "binomial"):
             return cls()
         middle = float(y.median())

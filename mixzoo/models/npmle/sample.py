@@ -24,7 +24,7 @@ class Sample:
     frequency: Array
 
     @classmethod
-    def of(cls, kernel: Kernel, value: Array, size: Array, frequency: Array) -> "Sample":
+    def of(cls, kernel: Kernel, value: Array, size: Array, frequency: Array) -> Sample:
         """With ties merged, and without the rows that never occur."""
         used = frequency > 0
         value, size, frequency = value[used], size[used], frequency[used]
@@ -67,7 +67,7 @@ class Sample:
         return float(self.frequency @ self.blur)
 
     @cached_property
-    def binned(self) -> "Sample":
+    def binned(self) -> Sample:
         """Nearly the same likelihood, from rows whose number does not grow with the data."""
         level = np.round(_BINS_AN_OCTAVE * np.log2(self.size))
         cell = np.floor(
@@ -95,7 +95,7 @@ class Sample:
             parts.append(unit * step * np.unique(np.round((cells[:, None] + offsets) / step)))
         return np.unique(np.concatenate(parts).clip(*self.ends))
 
-    def resampled(self, rng: np.random.Generator) -> "Sample":
+    def resampled(self, rng: np.random.Generator) -> Sample:
         """A bootstrap sample."""
         counts = rng.multinomial(round(self.total), self.frequency / self.total).astype(float)
         used = counts > 0

@@ -31,7 +31,7 @@ class Mixing:
     weight: Array
 
     @classmethod
-    def of(cls, sample: Sample, place: Array, weight: Array) -> "Mixing":
+    def of(cls, sample: Sample, place: Array, weight: Array) -> Mixing:
         """With its points sorted, distinct and of positive weight."""
         place, group = np.unique(place[weight > 0], return_inverse=True)
         weight = np.bincount(group, weight[weight > 0])
@@ -46,7 +46,7 @@ class Mixing:
         """At the maximum this is at least 1, since no row can gain from a point mass of its own."""
         return float((self.mixed / self.sample.frequency).min() * self.sample.total)
 
-    def can_replace(self, other: "Mixing") -> bool:
+    def can_replace(self, other: Mixing) -> bool:
         """Whether it is as likely, and starves no row, which later steps would mend only slowly."""
         gain = self.sample.frequency @ np.log(self.mixed / other.mixed)
         return bool(gain >= -self.sample.rounding and self.cover >= min(other.cover, 1) / 10)

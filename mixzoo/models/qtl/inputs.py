@@ -98,7 +98,7 @@ class Cross:
         cross: str,
         codes: Sequence[Any] | None,
         error_rate: float,
-    ) -> "Cross":
+    ) -> Cross:
         design = _DESIGNS.get(str(cross).casefold())
         if design is None:
             raise ValueError(f"cross must be 'backcross' or 'f2', not {cross!r}.")

@@ -26,7 +26,7 @@ class Track:
     chance: Array
 
     @classmethod
-    def of(cls, chromosome: Chromosome) -> "Track":
+    def of(cls, chromosome: Chromosome) -> Track:
         _, positions, chance = chromosome.loci(_STEP)
         apart = np.diff(positions, prepend=-np.inf) > 1e-6  # maps nudge markers that coincide
         return cls(positions[apart], chance[apart])

@@ -43,7 +43,7 @@ def scan(
     *,
     codes: Sequence[Any] | None = None,
     error_rate: float = ERROR_RATE,
-) -> "Scan":
+) -> Scan:
     """Interval mapping of a "backcross" or an "f2", at each marker and every `step` cM.
 
     `genotypes` has a row for each individual and a column for each marker. `marker_map` has the

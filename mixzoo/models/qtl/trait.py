@@ -23,7 +23,7 @@ class Trait:
     """The least sd within a genotype, in standard units: half the smallest gap between values."""
 
     @classmethod
-    def of(cls, y: Array) -> "Trait":
+    def of(cls, y: Array) -> Trait:
         values = y - y.mean()
         values -= values.mean()  # what rounding left of a large offset
         scale = float(values.std())

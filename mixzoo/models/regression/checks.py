@@ -19,6 +19,8 @@ def separation(
     problem: RegressionProblem, best: Params, terms: Sequence[str], gates: Sequence[str]
 ) -> list[str]:
     """Terms whose estimates run to infinity. There the complete data have no curvature left."""
+    if problem.data.family == NORMAL and not len(gates):
+        return []
     data, stats, names = problem.data, problem.expect(best)[1], []
     occupied = stats.units[0] > 0.5
     if data.family != NORMAL:

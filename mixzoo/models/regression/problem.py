@@ -19,6 +19,7 @@ from mixzoo.models.regression.survey import Survey
 PARAMETERS = ("weight", "coef", "shared_coef", "gating_coef", "sd")
 
 _SEARCH_UNITS, _UNITS_A_PARAMETER, _LARGEST_SEARCH = 500, 40, 40_000
+_SAME, _RIVAL = 0.5, 10  # in a subsample's log-likelihood
 _FEW_ROWS = 5  # for each of a component's own parameters
 
 
@@ -229,13 +230,17 @@ class RegressionProblem(Problem):
         return self._coarse
 
     def finer(self, found: Solution) -> Problem | None:
-        """A subsample will do once it fixes every coordinate to within about a half."""
-        coarse, information = found.problem, found.information
+        """A subsample will do once it fixes every coordinate to within about a half, and has no
+        second maximum so near its first that the full data could rank them otherwise."""
+        coarse, behind = found.problem, found.optima.merit[0] - found.optima.merit
         assert isinstance(coarse, RegressionProblem)
         size = 4 * coarse.data.rows.gating.shape[1]
-        if coarse is self or size > _LARGEST_SEARCH or np.linalg.eigvalsh(information)[0] > 4:
+        if coarse is self or size > _LARGEST_SEARCH:
             return None
-        return self._subsample(size)
+        doubtful = ((behind > _SAME) & (behind < _RIVAL) & np.isfinite(found.optima.gain)).any()
+        if doubtful or np.linalg.eigvalsh(found.information)[0] < 4:
+            return self._subsample(size)
+        return None
 
     def smaller(self) -> Problem | None:
         return replace(self, k=self.k - 1) if self.k > 1 else None

@@ -7,6 +7,7 @@ import pandas as pd
 
 from mixzoo.arrays import Array
 from mixzoo.families.regression import ABSENT, Rows, given
+from mixzoo.kernels.runs import distinct
 
 _BY_ROW = ("y", "trials", "offset", "cluster", "repeats")
 
@@ -73,11 +74,13 @@ def collapse(rows: Rows) -> Rows:
 
 def _patterns(keys: list[Array]) -> Array | None:
     """A code for each distinct row, or None as soon as merging is seen to save little."""
-    codes = np.zeros(len(keys[0]), int)
+    codes, enough = np.zeros(len(keys[0]), int), max(0.8 * len(keys[0]), 1000)
     for key in keys:
         if len(key) and key.min() < key.max():
+            if distinct(np.sort(key))[0] > enough:  # far quicker to learn than codes are
+                return None
             own, values = pd.factorize(key)
-            codes, distinct = pd.factorize(codes * len(values) + own)
-            if len(distinct) > max(0.8 * len(codes), 1000):
+            codes, patterns = pd.factorize(codes * len(values) + own)
+            if len(patterns) > enough:
                 return None
     return codes

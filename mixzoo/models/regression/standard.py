@@ -57,7 +57,7 @@ class Standard:
     """The least sd, over `scale`: a little below the error of rounding the response."""
 
     @classmethod
-    def of(cls, family: int, rows: Rows, root: Array, gating_root: Array, name: str) -> "Standard":
+    def of(cls, family: int, rows: Rows, root: Array, gating_root: Array, name: str) -> Standard:
         """`name` is the response's."""
         design, gating = np.linalg.inv(root).T @ rows.design, np.linalg.inv(gating_root).T
         rows = rows._replace(design=design, gating=gating @ rows.gating)
@@ -129,7 +129,7 @@ class Standard:
         failures = given(rows.trials, 1) - seen + 0.5 if self.family == BINOMIAL else 1
         return np.log((seen + 0.5) / failures) - self.pooled @ rows.design - given(rows.offset, 0)
 
-    def subsample(self, size: int) -> "Standard":
+    def subsample(self, size: int) -> Standard:
         """About `size` units, weighted to stand for all. Unusual ones are the likelier to be in."""
         rows, count = self.rows, self.rows.gating.shape[1]
         signs = [by_unit(rows, s) for s in (np.ones(len(rows.y)), self.leverage, self.residual**2)]

@@ -15,7 +15,7 @@ class Survey:
     counts: Array
     psu: Array | None
 
-    def of_trials(self, successes: Array, trials: Array) -> "Survey":
+    def of_trials(self, successes: Array, trials: Array) -> Survey:
         """The design of the same rows split into their successes, and then their failures."""
         psu = None if self.psu is None else np.tile(self.psu, 2)
         return Survey(np.tile(self.weight, 2), np.r_[successes, trials - successes], psu)

@@ -32,7 +32,7 @@ class Guess:
     def parts(self) -> tuple[Array, Array, Array]:
         return self.hyper, self.ratios, self.slack
 
-    def nudged(self, where: Array, step: float) -> "Guess":
+    def nudged(self, where: Array, step: float) -> Guess:
         """The same, with some hyperparameters moved."""
         hyper = self.hyper.copy()
         hyper[where] += step
