@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from numba import njit
 from scipy import special, stats
 
 from mixzoo.families import normal, poisson_normal
+from mixzoo.kernels import tiles
 from mixzoo.kernels.elementary import exp_nonpositive, log_normal_cdf, log_positive
 from mixzoo.kernels.normalise import NO_FREQUENCY
 from mixzoo.models.normal.problem import Sample
@@ -34,6 +36,27 @@ def test_the_normal_pass(seed, n, k, weighted, exponent):
     assert value[0] == pytest.approx(times @ special.logsumexp(joint, axis=0))
     expected = [(share * z**power).sum(1) for power in range(3)]
     np.testing.assert_allclose(sums[:, 0], expected, rtol=1e-8, atol=1e-9)
+
+
+@njit
+def tiled_products(factors, data):
+    (_, count, columns), n = factors.shape, data.shape[1]
+    block, combined = tiles.buffer(columns, n), tiles.buffer(count, n)
+    block[:], combined[:] = np.nan, np.nan  # what an earlier block may have left
+    sums = np.zeros(factors.shape)
+    tiles.fetch(block, data, 0, n)
+    tiles.combine_columns(combined, factors, 0, block, n)
+    tiles.add_products(sums, 0, combined, block, n, False)
+    return combined[:, :n], sums[0]
+
+
+@given(seeds, st.integers(1, 8), st.integers(1, 8), st.integers(1, 100))
+def test_tiles_equal_matrix_products(seed, count, columns, n):
+    rng = np.random.default_rng(seed)
+    factors, data = rng.normal(size=(count, columns)), rng.normal(size=(columns, n))
+    combined, sums = tiled_products(factors[None], data)
+    np.testing.assert_allclose(combined, factors @ data, atol=1e-12)
+    np.testing.assert_allclose(sums, factors @ data @ data.T, atol=1e-10)
 
 
 def test_the_normal_pass_at_extremes():

@@ -20,6 +20,7 @@ from mixzoo.arrays import take
 from mixzoo.cli import main
 from mixzoo.families import mv_normal
 from mixzoo.families.box import Box
+from mixzoo.inference.problem import Problem
 from mixzoo.results.sampling import target_of
 
 Mixture = mz.MvNormalMixture
@@ -179,6 +180,45 @@ def test_one_component_has_the_textbook_errors_even_when_they_wait():
     np.testing.assert_allclose(fit.std_errors["mean"][0] ** 2, variance / 3000, rtol=1e-2)
     expected = (cov**2 + np.outer(variance, variance)) / 3000
     np.testing.assert_allclose(fit.std_errors["cov"][0] ** 2, expected, rtol=1e-2)
+
+
+@pytest.mark.parametrize("options", [*STRUCTURES, {"label": SPECIES.where(SPECIES.index % 9 == 0)}])
+def test_louis_information_equals_differences_of_the_gradient(options):
+    problem = Mixture(IRIS, 3, frequency=np.arange(150) % 4, **options).problem
+    x = problem.space.pack(problem.starts(1, np.random.default_rng(0)))[0]
+    expected = Problem.information(problem, x)
+    np.testing.assert_allclose(problem.information(x), expected, atol=1e-4 * abs(expected).max())
+
+
+def test_a_subsample_gives_each_group_its_due_share():
+    rng = np.random.default_rng(0)
+    y = 8 * np.eye(5)[rng.integers(5, size=(20, 20_000))] + rng.normal(size=(20, 20_000, 5))
+    errors = []
+    for rows in y:
+        sample = Mixture(rows, 5).problem.sample
+        both = sample, sample.thinned(2000)
+        errors.append(
+            np.subtract(*(np.bincount(s.rows.y.argmax(0), s.weights) / s.size for s in both))
+        )
+    assert np.std(errors) < (0.2 * 0.8 / 2000) ** 0.5 / 2  # half that of independent draws
+
+
+def test_a_misfitting_model_of_large_data_reaches_mclusts_maximum():
+    rng = np.random.default_rng(2)
+    means, roots = rng.normal(0, 2.5, (4, 4)), rng.normal(0, 0.5, (4, 4, 4)) + np.eye(4)
+    own = rng.choice(4, 10_000, p=[0.4, 0.3, 0.2, 0.1])
+    y = means[own] + np.matvec(roots[own], rng.normal(size=(10_000, 4)))
+    for name, k, mclust in [("VVE", 2, -85242.44), ("EEE", 4, -83334.37)]:  # from mclustBIC
+        assert Mixture(y, k, covariance=name).fit_em(seed=1).log_likelihood > mclust
+
+
+def test_remade_shares_the_rows_and_equals_a_new_model():
+    model = Mixture(IRIS, 2, frequency=np.arange(150) % 4)
+    model.fit_em(seed=1)
+    quick, slow = (model.remade(data, k=3, covariance="eve") for data in (None, model.data))
+    assert quick.problem.sample is model.problem.sample
+    assert (quick.settings, vars(quick).keys()) == (slow.settings, vars(slow).keys())
+    pd.testing.assert_frame_equal(quick.fit_em(seed=1).summary(), slow.fit_em(seed=1).summary())
 
 
 def test_missing_cells_give_andersons_estimate():

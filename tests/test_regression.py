@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -211,6 +212,23 @@ def test_a_search_in_a_subsample_finds_a_small_component(family):
     table = fit.summary().iloc[:6]
     assert (abs(table["estimate"] - [0.98, 0.02, 0.5, 0.5, 3, -1]) < 4 * table["std_error"]).all()
     assert not fit.health
+
+
+def test_a_collapse_in_a_larger_subsample_does_not_replace_a_higher_maximum(monkeypatch):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=6000)
+    y = rng.normal(np.where(rng.random(6000) < 0.5, x, -x))
+    problem = mz.RegressionMixture("y ~ x", {"x": x, "y": y}, 3, family="normal").problem
+    free = em.solve(problem, np.random.default_rng(1))
+    search = em._search
+
+    def with_a_collapse(coarse, *arguments):
+        found = search(coarse, *arguments)
+        return found + replace(found[:1], value=found.value[:1] + 1, handicap=np.array([np.inf]))
+
+    monkeypatch.setattr(em, "_search", with_a_collapse)
+    monkeypatch.setattr(type(problem), "restrained", lambda self, _: replace(self, floor=0.9))
+    assert em.solve(problem, np.random.default_rng(1)).optima.value[0] >= free.optima.value[0] - 3
 
 
 def test_identical_rows_are_collapsed():

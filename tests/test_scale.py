@@ -145,6 +145,16 @@ def test_a_pass_is_the_same_on_any_number_of_threads(name, monkeypatch):
     assert all(np.array_equal(result, results[0]) for result in results)
 
 
+def test_a_batch_in_parts_is_the_same_on_any_number_of_threads(monkeypatch):
+    y = np.random.default_rng(0).normal(np.arange(1500)[:, None] % 2, size=(1500, 30))
+    model, optima = mz.MvNormalMixture(y, 2), []
+    assert len(model.problem.in_parts(len, np.zeros((8, model.problem.space.size)))) > 1
+    for count in (1, 3):
+        monkeypatch.setattr(blocks, "threads", lambda count=count: count)
+        optima.append(model.fit_em(seed=1).optima)
+    pd.testing.assert_frame_equal(*optima, check_exact=True)
+
+
 def test_blocks_run_at_once_and_their_errors_get_through(monkeypatch):
     monkeypatch.setattr(blocks, "threads", lambda: 2)
     both, caller = threading.Barrier(2, timeout=60), threading.current_thread()

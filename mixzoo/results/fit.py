@@ -113,7 +113,8 @@ class SampledFit(Fit):
     ) -> tuple[Array, Array, Array]:
         """The mean over the sample, and an equal-tailed interval."""
         values = function(self.points(_DRAWS_FOR_ESTIMATES))
-        lower, upper = np.quantile(values, tails(level), axis=0)
+        ordered = np.sort(np.moveaxis(values, 0, -1).copy())  # quicker than `quantile` alone
+        lower, upper = np.quantile(ordered, tails(level), axis=-1, overwrite_input=True)
         return values.mean(0), lower, upper
 
 

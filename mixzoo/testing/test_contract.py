@@ -238,6 +238,17 @@ def test_a_bare_build_samples_predicts_and_gives_loo(name):
     assert az.loo(trace).elpd == pytest.approx(nuts_fit(name).loo().elpd, abs=3)
 
 
+@pytest.mark.slow
+def test_loo_is_that_of_pymc_and_arviz(name):
+    model, fit = bayesian(name), nuts_fit(name)
+    if isinstance(model, StateModel):
+        pytest.skip("Its results are not the graph's variables.")
+    trace = pm.compute_log_likelihood(fit.trace.copy(), model=model.build(), progressbar=False)
+    ours, theirs = fit.loo(), az.loo(trace)
+    assert (ours.elpd, ours.se, ours.p) == pytest.approx((theirs.elpd, theirs.se, theirs.p))
+    np.testing.assert_allclose(ours.pareto_k, theirs.pareto_k, atol=1e-6)
+
+
 def test_the_report_has_every_parameter(name, tmp_path):
     page = mz.report(em_fit(name), nuts_fit(name), tmp_path / "report.html").read_text()
     listed = np.array(example(name).labels)[~example(name).belongs_to(example(name).states)]
