@@ -28,7 +28,7 @@ def read(name: str) -> pd.DataFrame:
 
 
 def simulate(n: int, items: int, levels: int, k: int, missing: float = 0) -> pd.DataFrame:
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng()
     chance = rng.dirichlet(np.full(levels, 2.0), (k, items))
     member = rng.choice(k, n, p=rng.dirichlet(np.full(k, 5.0)))
     answers = (chance.cumsum(-1)[member] < rng.random((n, items, 1))).sum(-1)

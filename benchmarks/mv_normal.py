@@ -73,7 +73,7 @@ def scikit_learn(y: np.ndarray, k: int, goal: float, seed: int) -> tuple[float, 
 
 def compare(name: str, seeds: range = range(3)) -> None:
     n, d, k, spread = CASES[name]
-    y = simulated(n, d, k, spread, np.random.default_rng(2027))
+    y = simulated(n, d, k, spread, np.random.default_rng())
     mz.MvNormalMixture(y[:1000], 2).fit_em(seed=0)  # loads the kernels
     ours = [timed(lambda seed=seed: mz.MvNormalMixture(y, k).fit_em(seed=seed)) for seed in seeds]
     best = max(fit.log_likelihood for _, fit in ours)
@@ -84,6 +84,9 @@ def compare(name: str, seeds: range = range(3)) -> None:
         "scikit-learn": np.median([scikit_learn(y, k, goal, seed) for seed in seeds], axis=0),
         "mclust": run_r(script, pd.DataFrame(y)),
     }
+    if n < 10_000:  # where a lucky first start is most of the story
+        runs = [scikit_learn(y, k, goal, seed) for seed in range(20)]
+        results |= {"scikit-learn": np.median(runs, axis=0), "its slowest of 20": max(runs)}
     table = pd.DataFrame(results, ["seconds", "short_by"]).T
     table["short_by"] = best - table["short_by"]
     table["mixzoo_is"] = table["seconds"] / table["seconds"]["mixzoo"]
@@ -94,6 +97,9 @@ def compare(name: str, seeds: range = range(3)) -> None:
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     print(f"\n{name}: n = {n:,}, d = {d}, k = {k}\n{table.round(3)}")
+    point = model.problem.space.from_user(ours[0][1].points(1))
+    one_pass = min(timed(model.problem.expect, point)[0] for _ in range(5))
+    print(f"one pass: {1e3 * one_pass:.1f} ms")
     print(f"standard errors, when first read: {errors:.1f} s")
     print(f"the fit's peak memory: {peak / 1e6:.1f} MB, or {peak / (8 * n * k):.2f} n-by-k arrays")
 

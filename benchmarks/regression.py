@@ -3,7 +3,7 @@
 `em` times all of `RegressionMixture(...).fit_em()`, with its many starts and standard errors,
 beside one start of flexmix up to its first iteration within 0.1 of the same log-likelihood.
 `nuts` compares effective draws a second with stock PyMC. Both are at 50,000 rows and 5 terms.
-`large` is for a million rows and 20 terms, where it compares the cost of a gradient.
+`large` is for a million rows and 20 terms, with two short chains on each side.
 """
 
 import sys
@@ -14,9 +14,9 @@ from common import our_nuts, run_r, show_rates, smallest_ess, stock_nuts, timed
 from scipy.special import expit
 
 import mixzoo as mz
-from mixzoo.arrays import take
 
 TRIALS = {"binomial": 10, "binary": 1}
+TUNE = 400  # nutpie's default for the diagonal metric, and half that for the low-rank one
 FLEXMIX = """
 suppressMessages(library(flexmix)); set.seed(1)
 control <- list(tolerance=1e-9, iter.max=400, verbose=1, minprior=0)
@@ -28,7 +28,7 @@ cat(seconds, as.numeric(sub(".*:", "", grep("Log-likelihood", log, value=TRUE)))
 
 def simulate(family: str, n: int, terms: int) -> pd.DataFrame:
     """Components with weights 0.4 and 0.6, which differ in every coefficient."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng()
     x = rng.standard_normal((n, terms - 1))
     slopes = np.array([np.ones(terms - 1), (-1) ** np.arange(terms - 1) - 0.5]) / (terms - 1) ** 0.5
     second = rng.random(n) < 0.6
@@ -105,27 +105,32 @@ def nuts(family: str) -> None:
 
 
 def large(family: str) -> None:
-    from mixzoo.results.sampling import target_of
+    import nutpie
 
-    data = simulate(family, 1_000_000, 20)
+    data, draws = simulate(family, 1_000_000, 20), 300
     seconds, values = time_em(family, data, range(3))
     print(f"{family}: EM {seconds:.1f} s, log-likelihood {min(values):.2f} to {max(values):.2f}")
-    model, plain = ours(family, data), stock(family, data)
-    point = take(
-        model.problem.space.to_user(model.problem.starts(1, np.random.default_rng(0))), [0]
-    )
-    target, gradient = target_of(model, point), plain.logp_dlogp_function(ravel_inputs=True)
-    gradient.set_extra_values({})
-    x = target.unconstrain(point)
-    fast, slow = (
-        np.median([timed(f, at)[0] for _ in range(9)]) for f, at in ((target, x), (gradient, x[0]))
-    )
+    ours(family, data[:2000]).fit_nuts(draws=10, seed=0, progress=False)
+    seconds, fit = timed(lambda: ours(family, data).fit_nuts(draws=draws, chains=2, progress=False))
+    ess = smallest_ess(fit.trace, fit.model.dims)
+    print(f"mixzoo: {seconds:.0f} s for {ess:.0f} effective draws", flush=True)
+
+    model = stock(family, data)
+    names = [rv.name for rv in model.free_RVs]
+    compiled = nutpie.compile_pymc_model(model, var_names=names)
+    options = {"draws": draws, "chains": 2, "adaptation": "low_rank", "progress_bar": False}
+    theirs, trace = timed(nutpie.sample, compiled, **options, tune=TUNE)
+    their_ess = smallest_ess(trace, names)
+    tuning, after = (int(trace[f"{at}sample_stats"]["n_steps"].sum()) for at in ("warmup_", ""))
     print(
-        f"a gradient: mixzoo {1e3 * fast:.1f} ms, PyMC {1e3 * slow:.1f} ms: {slow / fast:.0f} times"
+        f"PyMC: {theirs:.0f} s for {their_ess:.0f}, with {tuning} gradients to tune and {after} to"
+        f" draw: {ess / seconds * theirs / their_ess:.1f} times"
     )
-    seconds, fit = timed(model.fit_nuts, draws=300, chains=2, seed=1, progress=False)
-    ess = smallest_ess(fit.trace, model.dims)
-    print(f"2 chains of 300 draws: {seconds:.0f} s, {ess / seconds:.1f} effective draws a second")
+    np.testing.assert_allclose(
+        trace["posterior"]["weight"].mean(["chain", "draw"]),
+        fit.draws["weight"].mean(0),
+        atol=0.005,
+    )
 
 
 if __name__ == "__main__":

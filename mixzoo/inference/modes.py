@@ -13,6 +13,7 @@ MAX_CHARTS = 12
 _WEIGHTY = 0.01
 _NEGLIGIBLE = 2e-4  # of the mass; well below what matters, since Laplace's guess is rough
 _TOLERANCE = 1e-4
+_MANY_ROWS, _SHARP = 20_000, 100  # with more rows and information, modes are the maxima
 
 
 def find_modes(target: Objective, starts: Array) -> Atlas:
@@ -39,6 +40,8 @@ def starts_from(solution: Solution, rng: np.random.Generator) -> Params:
     """Where to look for the posterior's modes, in the user's units, with EM's best first."""
     problem, optima = solution.problem, solution.optima
     maxima = take(solution.params, optima.value > optima.value[0] - 30)
+    if problem.rows > _MANY_ROWS and np.linalg.eigvalsh(solution.information)[0] > _SHARP:
+        return problem.space.to_user(join([maxima, *_reorderings(solution, rng)]))
     # The prior can make modes that the likelihood lacks, but less so as the rows grow.
     count = int(np.clip(4000 // problem.rows, 2, 24))
     rivals = (optima.value > optima.value[0] - 5).sum()

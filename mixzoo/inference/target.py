@@ -1,6 +1,7 @@
 """A PyMC model's posterior as a fast function of one unconstrained vector."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,10 +26,13 @@ from pytensor.graph import (
 )
 from pytensor.graph.rewriting.basic import dfs_rewriter
 
-from mixzoo.arrays import Array, Params, flatten, unflatten
+from mixzoo.arrays import Array, Params, flatten, stacked, unflatten
+from mixzoo.inference import blocks
 from mixzoo.kernels import native
 
 NO_COMPILING = Mode(linker="py", optimizer="fast_compile")
+
+_THREAD_VALUES = 1e6  # about a millisecond
 
 
 class Slot(Op):
@@ -110,6 +114,9 @@ class Target:
     replaces shared variables, by name.
     """
 
+    data_values = 0
+    """How many numbers one evaluation reads."""
+
     def __init__(self, compiled: Compiled, point: Params, data: Mapping[str, Any]) -> None:
         self._compiled, self._data = compiled, data
         values = compiled.unconstrain(point, data)
@@ -117,6 +124,7 @@ class Target:
         self.size = flatten(values).shape[1]
         arrays = _current(compiled.shared, data)
         self._flat = np.concatenate([[], *(array.ravel() for array in arrays)], dtype=float)
+        self.data_values = len(self._flat)
         self._layout = np.array(_layout(self.shapes.values()) + _layout(a.shape for a in arrays))
         self.handle = native.make_handle(compiled.address, self._flat, self._layout)
 
@@ -124,7 +132,9 @@ class Target:
         """The log density, (batch,), and its gradient at the points `x`, (batch, size)."""
         if x.shape[1:] != (self.size,):
             raise ValueError(f"Points must have shape (batch, {self.size}), not {x.shape}.")
-        return native.log_densities(self.handle, np.array(x, dtype=float, order="C"))
+        x = np.array(x, dtype=float, order="C")
+        parts = [x[cut] for cut in blocks.parts(len(x), self.data_values / _THREAD_VALUES)]
+        return stacked(blocks.threaded(partial(native.log_densities, self.handle), parts))
 
     def constrain(self, x: Array) -> Params:
         """The model's free and deterministic variables at each point."""

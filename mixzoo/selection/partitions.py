@@ -31,7 +31,7 @@ _BUDGET = 1e6  # of particles a filter, times values
 
 
 @dataclass(frozen=True)
-class BayesFactor:
+class ProcessComparison:
     """A log Bayes factor and its Monte Carlo error. Above zero, it favours the parametric model."""
 
     log_bayes_factor: float
@@ -51,7 +51,7 @@ class BayesFactor:
 
 def bayes_factor(
     model: OpenModel, parametric: str | NormalMixture, tolerance: float, seed: int
-) -> BayesFactor:
+) -> ProcessComparison:
     """What `ProcessFit.bayes_factor` returns."""
     sample, rng = model.sample, np.random.default_rng(seed)
     if not 0 < tolerance < math.inf:
@@ -77,7 +77,7 @@ def bayes_factor(
     value, error = value + jacobian, math.hypot(error, own_error)
     if error > tolerance:
         health = [*health, "The budget ran out first, so the true error may be larger still."]
-    return BayesFactor(float(own - value), error, float(value), seed, health)
+    return ProcessComparison(float(own - value), error, float(value), seed, health)
 
 
 def _same_values(given: NormalMixture, model: OpenModel) -> bool:

@@ -18,7 +18,7 @@ from mixzoo.priors import Conjugate, Prior, RichardsonGreen
 from mixzoo.results.fit import LEVEL, settle_seed
 from mixzoo.selection import chains
 from mixzoo.selection.open_model import OpenModel
-from mixzoo.selection.partitions import BayesFactor, bayes_factor
+from mixzoo.selection.partitions import ProcessComparison, bayes_factor
 from mixzoo.selection.sizes import Mixtures, PosteriorOfK
 
 if TYPE_CHECKING:
@@ -85,7 +85,7 @@ class ProcessFit:
         *,
         seed: Seed = None,
         tolerance: float = 0.1,
-    ) -> BayesFactor:
+    ) -> ProcessComparison:
         """The Bayes factor of a parametric model against this process.
 
         "normal" puts all values in one cluster, and "base" gives each a cluster of its own. An
