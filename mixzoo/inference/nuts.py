@@ -28,6 +28,7 @@ MAX_GRADIENTS = 1000
 
 _PILOT, _PILOT_DRAWS, _PILOT_CHAINS = Effort(50, 0.8, max_depth=6), 200, 4
 _RARE = 1e-3
+_NORMAL, _BRISK = 0.25, Effort(100, 0.6, max_depth=7)  # on a normal, long steps lose no draws
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ def sample(
     """
     atlas = modes = survey(target, starts, rng)
     results: list[Chains] = []
-    for effort in BUDGET:
+    for effort in (_BRISK, *BUDGET) if _nearly_normal(target, modes) else BUDGET:
         if effort is _LAST_TRY and results[-1].faults >= _NEAR_MISS:
             break
         run = run_nuts(target, atlas, draws, chains, effort, rng, progress)
@@ -75,6 +76,15 @@ def sample(
             break
         atlas = _improve(atlas, run, rng)
     return replace(min(results, key=lambda result: result.faults), attempts=len(results))
+
+
+def _nearly_normal(target: Target, modes: Atlas) -> bool:
+    """Whether one chart's normal density is within a fraction of the posterior's, at its draws."""
+    if len(modes) > 1:
+        return False
+    z = np.random.default_rng(0).standard_normal((16, target.size))
+    excess = target(modes.place(z, np.zeros(len(z), int)))[0] + (z**2).sum(1) / 2
+    return bool(np.isfinite(excess).all() and excess.std() < _NORMAL)
 
 
 def survey(target: Target, starts: Array, rng: np.random.Generator) -> Atlas:
