@@ -28,7 +28,9 @@ MAX_GRADIENTS = 1000
 
 _PILOT, _PILOT_DRAWS, _PILOT_CHAINS = Effort(50, 0.8, max_depth=6), 200, 4
 _RARE = 1e-3
-_NORMAL, _BRISK = 0.25, Effort(100, 0.6, max_depth=7)  # on a normal, long steps lose no draws
+_NORMAL = 0.25  # the sd of the log density about a normal's
+# In up to this many dimensions, such long steps cross a normal in three, where others take seven.
+_BRISK_SIZE, _BRISK = 20, Effort(100, 0.6, max_depth=7)
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,8 @@ def sample(
     """
     atlas = modes = survey(target, starts, rng)
     results: list[Chains] = []
-    for effort in (_BRISK, *BUDGET) if _nearly_normal(target, modes) else BUDGET:
+    brisk = target.size <= _BRISK_SIZE and _nearly_normal(target, modes)
+    for effort in (_BRISK, *BUDGET) if brisk else BUDGET:
         if effort is _LAST_TRY and results[-1].faults >= _NEAR_MISS:
             break
         run = run_nuts(target, atlas, draws, chains, effort, rng, progress)
