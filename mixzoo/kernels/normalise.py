@@ -24,13 +24,8 @@ def block_buffers(components: int) -> tuple[Array, Array]:
 
 
 @borrowing
-def normalise(joint: Array, n: int, frequency: Array, scratch: Array) -> float:
-    """Turn log joint densities into responsibilities times frequency; return the log-likelihood.
-
-    `joint` is (components, block) and is changed in place; only its first `n` columns count.
-    `frequency` is (n,) or empty, and `scratch` is (2, block).
-    """
-    top, total = scratch[0], scratch[1]
+def _exponentiate(joint: Array, n: int, top: Array, total: Array) -> None:
+    """`joint` becomes exp(joint - top), where `top` is a row's largest and `total` the new sum."""
     for i in range(n):
         top[i], total[i] = _LOWEST, 0.0  # from -inf, an impossible row would give NaN
     for k in range(len(joint)):
@@ -42,6 +37,33 @@ def normalise(joint: Array, n: int, frequency: Array, scratch: Array) -> float:
         for i in range(n):
             row[i] = exp_nonpositive(row[i] - top[i])
             total[i] += row[i]
+
+
+@borrowing
+def _exponentiate_pair(first: Array, second: Array, n: int, top: Array, total: Array) -> None:
+    """The same with one exponential a row."""
+    for i in range(n):
+        a, b = first[i], second[i]
+        high, low = (a, b) if a > b else (b, a)
+        top[i] = level = larger(_LOWEST, high)
+        more = 0.0 if high < level else 1.0 if high - level == 0.0 else np.nan
+        less = exp_nonpositive(low - level)
+        first[i], second[i] = (more, less) if a > b else (less, more)
+        total[i] = more + less
+
+
+@borrowing
+def normalise(joint: Array, n: int, frequency: Array, scratch: Array) -> float:
+    """Turn log joint densities into responsibilities times frequency; return the log-likelihood.
+
+    `joint` is (components, block) and is changed in place; only its first `n` columns count.
+    `frequency` is (n,) or empty, and `scratch` is (2, block).
+    """
+    top, total = scratch[0], scratch[1]
+    if len(joint) == 2:
+        _exponentiate_pair(joint[0], joint[1], n, top, total)
+    else:
+        _exponentiate(joint, n, top, total)
     log_likelihood, product = 0.0, 1.0
     if len(frequency):
         for i in range(n):

@@ -65,11 +65,13 @@ def combine_columns(result: Array, factors: Array, s: int, block: Array, n: int)
                 values = load(block, j, i), load(block, j, i + WIDTH), load(block, j, i + 2 * WIDTH)
                 top = _add_three(top, repeat(factors[s, a, j]), values)
                 middle = _add_three(middle, repeat(factors[s, b, j]), values)
-                bottom = _add_three(bottom, repeat(factors[s, c, j]), values)
+                if c > b:
+                    bottom = _add_three(bottom, repeat(factors[s, c, j]), values)
             for part in range(3):
                 store(result, a, i + part * WIDTH, top[part])
                 store(result, b, i + part * WIDTH, middle[part])
-                store(result, c, i + part * WIDTH, bottom[part])
+                if c > b:
+                    store(result, c, i + part * WIDTH, bottom[part])
 
 
 @borrowing
@@ -82,7 +84,8 @@ def add_tile(sums: Array, s: int, left: Array, row: int, right: Array, column: i
         values = load(right, p, i), load(right, q, i), load(right, r, i)
         top = _add_three(top, load(left, a, i), values)
         middle = _add_three(middle, load(left, b, i), values)
-        bottom = _add_three(bottom, load(left, c, i), values)
+        if c > b:
+            bottom = _add_three(bottom, load(left, c, i), values)
     for part in range(3):
         if column + part < columns:
             sums[s, a, column + part] += across(top[part])
