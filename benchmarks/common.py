@@ -11,6 +11,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+SETTINGS = {metric: {"adaptation": metric} for metric in ("diag", "low_rank")}
+# The integrator that mixzoo asks nutpie for on a nearly normal posterior.
+SETTINGS["rotating"] = SETTINGS["low_rank"] | {
+    "exact_normal_trajectory": True,
+    "max_step_size": 1.1,
+}
+
 
 def timed(function: Callable[..., Any], *args: Any, **kwargs: Any) -> tuple[float, Any]:
     """Seconds of wall clock, and the result."""
@@ -62,7 +69,7 @@ def stock_nuts(model: Any, names: list[str], seeds: Iterable[int], **options: An
     compiled, rows = nutpie.compile_pymc_model(model, var_names=names), []
     for seed in seeds:
         for metric in options.get("metrics", ("diag", "low_rank")):
-            settings = {"chains": 4, "seed": seed, "adaptation": metric, "progress_bar": False}
+            settings = {"chains": 4, "seed": seed, "progress_bar": False} | SETTINGS[metric]
             seconds, trace = timed(nutpie.sample, compiled, **settings, tune=options.get("tune"))
             rows.append((f"PyMC, nutpie {metric}", seconds, smallest_ess(trace, names)))
     return pd.DataFrame(rows, columns=["sampler", "seconds", "ess"])

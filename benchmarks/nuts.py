@@ -28,7 +28,7 @@ def normal_mixture() -> None:
     show_rates(
         "Three normal components, n = 10,000",
         our_nuts(lambda: mz.NormalMixture(y, 3), SEEDS),
-        stock_nuts(stock, ["weight", "mean", "sd"], SEEDS, metrics=["low_rank"]),
+        stock_nuts(stock, ["weight", "mean", "sd"], SEEDS, metrics=["low_rank", "rotating"]),
     )
 
 

@@ -10,13 +10,14 @@ import sys
 
 import numpy as np
 import pandas as pd
-from common import our_nuts, run_r, show_rates, smallest_ess, stock_nuts, timed
+from common import SETTINGS, our_nuts, run_r, show_rates, smallest_ess, stock_nuts, timed
 from scipy.special import expit
 
 import mixzoo as mz
 
 TRIALS = {"binomial": 10, "binary": 1}
 TUNE = 400  # nutpie's default for the diagonal metric, and half that for the low-rank one
+METRICS = ["low_rank", "rotating"]
 FLEXMIX = """
 suppressMessages(library(flexmix)); set.seed(1)
 control <- list(tolerance=1e-9, iter.max=400, verbose=1, minprior=0)
@@ -100,7 +101,7 @@ def nuts(family: str) -> None:
     show_rates(
         f"{family}, 50,000 rows, 5 terms",
         our_nuts(lambda: ours(family, data), range(1, 4)),
-        stock_nuts(model, [rv.name for rv in model.free_RVs], [1], metrics=["low_rank"]),
+        stock_nuts(model, [rv.name for rv in model.free_RVs], [1], metrics=METRICS, tune=TUNE),
     )
 
 
@@ -118,19 +119,18 @@ def large(family: str) -> None:
     model = stock(family, data)
     names = [rv.name for rv in model.free_RVs]
     compiled = nutpie.compile_pymc_model(model, var_names=names)
-    options = {"draws": draws, "chains": 2, "adaptation": "low_rank", "progress_bar": False}
-    theirs, trace = timed(nutpie.sample, compiled, **options, tune=TUNE)
-    their_ess = smallest_ess(trace, names)
-    tuning, after = (int(trace[f"{at}sample_stats"]["n_steps"].sum()) for at in ("warmup_", ""))
-    print(
-        f"PyMC: {theirs:.0f} s for {their_ess:.0f}, with {tuning} gradients to tune and {after} to"
-        f" draw: {ess / seconds * theirs / their_ess:.1f} times"
-    )
-    np.testing.assert_allclose(
-        trace["posterior"]["weight"].mean(["chain", "draw"]),
-        fit.draws["weight"].mean(0),
-        atol=0.005,
-    )
+    for metric in METRICS:
+        options = {"draws": draws, "chains": 2, "progress_bar": False} | SETTINGS[metric]
+        theirs, trace = timed(nutpie.sample, compiled, **options, tune=TUNE)
+        their_ess = smallest_ess(trace, names)
+        tuning, after = (int(trace[f"{at}sample_stats"]["n_steps"].sum()) for at in ("warmup_", ""))
+        print(
+            f"PyMC, {metric}: {theirs:.0f} s for {their_ess:.0f}, with {tuning} gradients to tune"
+            f" and {after} to draw: {ess / seconds * theirs / their_ess:.1f} times",
+            flush=True,
+        )
+        weight = trace["posterior"]["weight"].mean(["chain", "draw"])
+        np.testing.assert_allclose(weight, fit.draws["weight"].mean(0), atol=0.005)
 
 
 if __name__ == "__main__":

@@ -5,9 +5,11 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 
 import mixzoo as mz
 from mixzoo.cli import main
+from mixzoo.inference import nuts
 
 COUNTS = [125, 18, 20, 34]
 RAO = mz.GeneticLinkage(COUNTS)
@@ -48,6 +50,15 @@ def test_the_posterior_matches_quadrature(engine, counts):
     assert row["sd"] == pytest.approx(
         np.average((theta - mean) ** 2, weights=mass) ** 0.5, rel=0.07
     )
+
+
+def test_the_integrator_for_near_normals_gets_a_skewed_posteriors_tails(monkeypatch):
+    monkeypatch.setattr(nuts, "BUDGET", ())  # which leaves that integrator's run alone
+    monkeypatch.setattr(nuts, "_NORMAL", np.inf)
+    draws = mz.GeneticLinkage([0, 3, 0, 9]).fit_nuts(draws=25_000, seed=1).draws["theta"]
+    shares = np.array([0.01, 0.1, 0.5, 0.9, 0.99])
+    below = (draws[:, None] < stats.beta(10, 4).ppf(shares)).mean(0)
+    assert (abs(below - shares) < 4 * np.sqrt(shares * (1 - shares) / 25_000)).all()
 
 
 def test_every_form_of_the_data_gives_one_fit():

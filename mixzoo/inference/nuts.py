@@ -28,9 +28,8 @@ MAX_GRADIENTS = 1000
 
 _PILOT, _PILOT_DRAWS, _PILOT_CHAINS = Effort(50, 0.8, max_depth=6), 200, 4
 _RARE = 1e-3
-_NORMAL = 0.25  # the sd of the log density about a normal's
-# In up to this many dimensions, such long steps cross a normal in three, where others take seven.
-_BRISK_SIZE, _BRISK = 20, Effort(100, 0.6, max_depth=7)
+_NORMAL = 0.1  # the log density's sd about a normal's, over the root of the dimension
+_BRISK = Effort(30, 0.8, max_depth=7, rotating=True)
 
 
 @dataclass(frozen=True)
@@ -69,8 +68,7 @@ def sample(
     """
     atlas = modes = survey(target, starts, rng)
     results: list[Chains] = []
-    brisk = target.size <= _BRISK_SIZE and _nearly_normal(target, modes)
-    for effort in (_BRISK, *BUDGET) if brisk else BUDGET:
+    for effort in (_BRISK, *BUDGET) if _nearly_normal(target, modes) else BUDGET:
         if effort is _LAST_TRY and results[-1].faults >= _NEAR_MISS:
             break
         run = run_nuts(target, atlas, draws, chains, effort, rng, progress)
@@ -87,7 +85,7 @@ def _nearly_normal(target: Target, modes: Atlas) -> bool:
         return False
     z = np.random.default_rng(0).standard_normal((16, target.size))
     excess = target(modes.place(z, np.zeros(len(z), int)))[0] + (z**2).sum(1) / 2
-    return bool(np.isfinite(excess).all() and excess.std() < _NORMAL)
+    return bool(np.isfinite(excess).all() and excess.std() < _NORMAL * target.size**0.5)
 
 
 def survey(target: Target, starts: Array, rng: np.random.Generator) -> Atlas:

@@ -16,6 +16,9 @@ from mixzoo.inference.atlas import Atlas
 from mixzoo.inference.target import Target
 from mixzoo.kernels import warp
 
+_ROTATING = {"exact_normal_trajectory": True, "max_step_size": 1.1}
+"""Three such steps cross a normal. Tuning alone would take one of π, which only flips the sign."""
+
 _STATS = ("diverging", "energy", "step_size", "n_steps", "depth", "maxdepth_reached")
 
 
@@ -27,6 +30,8 @@ class Effort:
     target_accept: float
     thin: int = 1
     max_depth: int = 10
+    rotating: bool = False
+    """Whether to use the integrator that is exact for a standard normal, in place of leapfrog."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,7 @@ def run_nuts(
                 chains=chains,
                 target_accept=effort.target_accept,
                 maxdepth=effort.max_depth,
+                **(_ROTATING if effort.rotating else {}),
                 seed=int(rng.integers(2**63)),
                 progress_bar=progress,
                 return_raw_trace=True,
