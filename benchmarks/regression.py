@@ -19,11 +19,15 @@ TRIALS = {"binomial": 10, "binary": 1}
 TUNE = 400  # nutpie's default for the diagonal metric, and half that for the low-rank one
 METRICS = ["low_rank", "rotating"]
 FLEXMIX = """
-suppressMessages(library(flexmix)); set.seed(1)
-control <- list(tolerance=1e-9, iter.max=400, verbose=1, minprior=0)
-seconds <- system.time(log <- capture.output(
-  fit <- flexmix({formula}, data, k=2, model=FLXMRglm(family="{family}"), control=control)))[[3]]
-cat(seconds, as.numeric(sub(".*:", "", grep("Log-likelihood", log, value=TRUE))))
+suppressMessages(library(flexmix))
+fit <- function(steps, verbose) {{
+  set.seed(1); control <- list(tolerance=1e-9, iter.max=steps, verbose=verbose, minprior=0)
+  flexmix({formula}, data, k=2, model=FLXMRglm(family="{family}"), control=control)
+}}
+log <- capture.output(invisible(fit(400, 1)))
+path <- as.numeric(sub(".*:", "", grep("Log-likelihood", log, value=TRUE)))
+steps <- min(which(path > {goal}), length(path))
+cat(system.time(result <- fit(steps, 0))[[3]], steps, logLik(result))
 """
 
 
@@ -42,7 +46,7 @@ def simulate(family: str, n: int, terms: int) -> pd.DataFrame:
 
 
 def right_side(data: pd.DataFrame) -> str:
-    return " + ".join(data.filter(like="x"))
+    return " + ".join(name for name in data if name.startswith("x"))
 
 
 def ours(family: str, data: pd.DataFrame) -> mz.RegressionMixture:
@@ -61,14 +65,13 @@ def em(family: str) -> None:
     seconds, values = time_em(family, data, range(7))
     response = "cbind(y, m - y)" if family in TRIALS else "y"
     theirs = {"normal": "gaussian", "binary": "binomial"}.get(family, family)
-    script = FLEXMIX.format(formula=f"{response} ~ {right_side(data)}", family=theirs)
-    total, *path = run_r(script, data)
-    reached = np.flatnonzero(np.array(path) > min(values) - 0.1)
-    steps = reached[0] + 1 if len(reached) else len(path)
+    formula = f"{response} ~ {right_side(data)}"
+    script = FLEXMIX.format(formula=formula, family=theirs, goal=min(values) - 0.1)
+    total, steps, value = run_r(script, data)
     print(
         f"{family}: mixzoo {seconds:.3f} s, log-likelihood {min(values):.2f} to {max(values):.2f};"
-        f" flexmix {total * steps / len(path):.2f} s for {steps} iterations, to"
-        f" {path[steps - 1]:.2f}: {total * steps / len(path) / seconds:.0f} times",
+        f" flexmix {total:.2f} s for {steps:.0f} iterations, to {value:.2f}:"
+        f" {total / seconds:.0f} times",
         flush=True,
     )
 

@@ -392,22 +392,23 @@ def _transfer(coarse: Problem, problem: Problem, found: Optima, aim: Aim) -> Opt
         if len(found.x) > 1:
             found = _valued(problem, found)[: 3 if aim.thorough else 2]
         return _merge(problem, _race(problem, found.x, found.count, aim), 0.02)
+    if coarse.fraction < 1:  # whose other maxima are not the data's
+        if len(found.x) > 1:
+            found = _valued(problem, found)
+            reach = 0.1 + 2 * problem.space.size / coarse.fraction
+            found = found[found.merit + reach >= found.merit[0]][:3]
+        guess = np.array([coarse.information(x) for x in found.x]) / coarse.fraction
+        return _finish(problem, replace(found, information=guess), informed=True)
     params = problem.space.unpack(found.x)
     value, stats = problem.expect(params)
     gained = np.abs(value - found.value)  # how wrong the coarse problem is about each point
-    if coarse.fraction < 1:
-        gained[:] = problem.space.size / coarse.fraction
     found = replace(found, value=value, handicap=problem.handicap(params, stats))
     order = np.argsort(-found.merit, kind="stable")
     found, gained = found[order], gained[order]
     contender = found.merit + 0.1 + 2 * gained >= found.merit[0]
     contender[3:] = False
-    found, others = found[contender], found[~contender]
-    if coarse.fraction == 1:
-        return _merge(problem, _finish(problem, found, informed=True) + others, 0.02)
-    # A subsample's other maxima are not the data's.
-    guess = np.array([coarse.information(x) for x in found.x]) / coarse.fraction
-    return _finish(problem, replace(found, information=guess), informed=True)
+    finished = _finish(problem, found[contender], informed=True)
+    return _merge(problem, finished + found[~contender], 0.02)
 
 
 def _restrain(coarse: Problem, problem: Problem, found: Optima, aim: Aim) -> Solution | None:

@@ -71,13 +71,15 @@ class PointFit(Fit):
     @classmethod
     def _made(cls, model: Model, seed: int, found: Estimate) -> PointFit:
         errors: Any = found.std_errors
-        errors = errors if callable(errors) else as_dataset(model, take(errors, 0))
+        params = as_dataset(model, take(found.params, 0))
+        if not callable(errors):
+            errors = params.copy(data={name: errors[name][0] for name in model.dims})
         return cls(
             model=model,
             seed=seed,
             health=found.health,
             versions=installed(),
-            params=as_dataset(model, take(found.params, 0)),
+            params=params,
             std_errors=errors,
             log_likelihood=float(found.optima["log_likelihood"].iloc[0]),
             converged=found.converged,

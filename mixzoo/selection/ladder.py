@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mixzoo.arrays import Array, Params, take
+from mixzoo.arrays import Array, Params, join, take
 from mixzoo.inference import em
 from mixzoo.inference.problem import Problem
 from mixzoo.inference.tasks import all_of
@@ -81,35 +81,48 @@ def fit_all(
     With `screen`, many models of large data get a rough search, and the contenders a full one.
     """
     rows = next(iter(models.values())).problem.rows
-    rough = screen and rows > _SCREENED_ROWS and len(models) > _SCREENED_MODELS
-    sketches = _sketches(models, rng, workers) if rough else {}
     rungs: dict[Key, Rung] = {}
 
-    def task(key: Key, rough: bool) -> tuple:
-        peers = sketches if rough else {other: rung.solution for other, rung in rungs.items()}
-        beside = [_best(solution) for (_, k), solution in peers.items() if k == key[1]]
-        starts = _ROUGH_STARTS if rough else em.STARTS
-        if rough:
-            own = sketches[key]
-            moves = own.problem.moves(take(own.params, np.zeros(_ROUGH_MOVES, int)), rng)
-            beside.append(own.problem.space.to_user(moves))
-        return models[key], *rng.spawn(1), starts, _below(key, rungs), beside, rough
+    def task(key: Key) -> tuple:
+        beside = [rung.best for rung in rungs.values() if rung.k == key[1]]
+        return models[key], *rng.spawn(1), em.STARTS, _below(key, rungs), beside
 
-    for keys in _diagonals(models):
-        fits = all_of(Rung.of, [task(key, rough) for key in keys], workers, rows)
-        rungs |= zip(keys, fits, strict=True)
-    rungs = {key: rungs[key] for key in models}
+    if not (screen and rows > _SCREENED_ROWS and len(models) > _SCREENED_MODELS):
+        for keys in _diagonals(models):
+            rungs |= zip(keys, all_of(Rung.of, map(task, keys), workers, rows), strict=True)
+        return {key: rungs[key] for key in models}
+
+    sketches = _sketches(models, rng, workers)
+    names = dict.fromkeys(name for name, _ in reversed(models))  # the dearest first
+    ladders = ({key: models[key] for key in models if key[0] == name} for name in names)
+    tasks = ((ladder, sketches, *rng.spawn(1)) for ladder in ladders)
+    for ladder in all_of(_rough_ladder, tasks, workers, rows):
+        rungs |= ladder
     bar = min(rung.bic for rung in rungs.values()) + _CONTENDER
-    for key in models if rough else ():
+    for key in models:
         below = _below(key, rungs)
         if rungs[key].bic < bar or (below and below.log_likelihood > rungs[key].log_likelihood):
-            rungs[key] = Rung.of(*task(key, rough=rungs[key].bic >= bar))
+            rungs[key] = Rung.of(*task(key))
+    return {key: rungs[key] for key in models}
+
+
+def _rough_ladder(
+    models: dict[Key, Model], sketches: dict[Key, Params], rng: np.random.Generator
+) -> dict[Key, Rung]:
+    """One covariance model's fits, each from all the sketches with its k and moves of its own."""
+    rungs: dict[Key, Rung] = {}
+    for key, model in models.items():
+        space, problem = model.problem.space, model.problem.coarse()
+        own = take(space.from_user(sketches[key]), np.zeros(_ROUGH_MOVES, int))
+        beside = [sketch for (_, k), sketch in sketches.items() if k == key[1]]
+        beside = [join([*beside, space.to_user(problem.moves(own, rng))])]
+        rungs[key] = Rung.of(model, rng, _ROUGH_STARTS, _below(key, rungs), beside, rough=True)
     return rungs
 
 
 def _sketches(
     models: dict[Key, Model], rng: np.random.Generator, workers: int | None
-) -> dict[Key, em.Solution]:
+) -> dict[Key, Params]:
     """Each model's maximum on its coarse data, from which all others with its k can then start."""
     found: dict[Key, em.Solution] = {}
 
@@ -124,7 +137,7 @@ def _sketches(
     for keys in _diagonals(models):
         fits = all_of(_solve, map(task, keys), workers, models[keys[0]].problem.rows)
         found |= zip(keys, fits, strict=True)
-    return found
+    return {key: _best(solution) for key, solution in found.items()}
 
 
 def _solve(
