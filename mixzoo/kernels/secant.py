@@ -14,6 +14,7 @@ from mixzoo.kernels.jit import inline, kernel
 
 _MEMORY = 16
 _PLAIN_STEPS = 3  # far from a maximum, EM's own steps are long and safe
+_FAR = 0.04  # and it is still far while such a step gains this much a parameter
 _POINT, _GRADIENT, _STEP, _DIRECTION = np.arange(4)  # Numba compiles anew for each Python integer
 
 
@@ -89,6 +90,8 @@ def advance(
             straight = 4 * bend < dot(change, _POINT, at, _GRADIENT, size)
             if dot(at, _GRADIENT, at, _STEP, size) < 0:  # past a bound that only the M-step knows
                 runs.wait[run], runs.stored[run] = 4 * _PLAIN_STEPS, 0
+            if not length and rise > _FAR * size:
+                runs.wait[run] = max(runs.wait[run], 1)
             if runs.wait[run]:
                 runs.wait[run], length = runs.wait[run] - 1, 0.0
             else:
