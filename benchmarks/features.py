@@ -56,7 +56,7 @@ def costs(name: str, model: mz.Model, command_line: bool) -> dict[str, str]:
         table[title] = f"{seconds:.3g} s, {megabytes:.0f}"
         return result
 
-    model = cost("factory", model.remade)
+    model = cost("factory", model.remade, model.data)
     fits = {"EM": cost("fit_em", model.fit_em, seed=1)}
     if not isinstance(model, PointModel):
         fits["NUTS"] = cost("fit_nuts", model.fit_nuts, seed=1, progress=False)
@@ -66,7 +66,8 @@ def costs(name: str, model: mz.Model, command_line: bool) -> dict[str, str]:
     fit, path = fits.get("NUTS", fits["EM"]), Path(FOLDER, "fit.nc")
     cost("simulate", model.simulate, fits["EM"].params, seed=1)
     cost("memberships", fit.memberships)
-    cost("predict", fit.predict, model.data)
+    new = model.data.query("group != 'PHA'") if name == "tcell" else model.data  # not fitted
+    cost("predict", fit.predict, new)
     cost("plot", lambda: fit.plot().savefig(Path(FOLDER, "fit.png")))
     cost("save", fit.save, path)
     cost("load", mz.load, path)

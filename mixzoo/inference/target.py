@@ -150,7 +150,8 @@ def pointwise(model: pm.Model) -> Callable[[Params], Array]:
     """The log density of each observation, (batch, ...), from a batch of the free variables."""
     model = remove_value_transforms(model)
     logps = FunctionGraph(outputs=model.logp(model.observed_RVs, sum=False), clone=False)
-    dfs_rewriter(_inline).rewrite(logps)  # so that NumPy takes a whole batch at once
+    for rewrite in (_inline, _expand_softplus):  # so that NumPy takes a whole batch at once
+        dfs_rewriter(rewrite).rewrite(logps)
     function = _batched(model.value_vars, logps.outputs, ["y"])
     return lambda params: function(params, {})["y"]
 
@@ -158,6 +159,12 @@ def pointwise(model: pm.Model) -> Callable[[Params], Array]:
 @node_rewriter([OpFromGraph])
 def _inline(fgraph: Any, node: Apply) -> list[Any]:
     return inline_ofg_node(node)
+
+
+@node_rewriter([pt.softplus])
+def _expand_softplus(fgraph: Any, node: Apply) -> list[Any]:
+    (x,) = node.inputs
+    return [pt.maximum(x, 0) + pt.log1p(pt.exp(-abs(x)))]
 
 
 def _shared_inputs(graphs: Sequence[Any]) -> list[Any]:
