@@ -3,7 +3,7 @@
 `em` times all of `RegressionMixture(...).fit_em()`, with its many starts and standard errors,
 beside one start of flexmix up to its first iteration within 0.1 of the same log-likelihood.
 `nuts` compares effective draws a second with stock PyMC. Both are at 50,000 rows and 5 terms.
-`large` is for a million rows and 20 terms, with two short chains on each side.
+`large` is for a million rows and 20 terms, with two chains on each side.
 """
 
 import sys
@@ -111,7 +111,7 @@ def nuts(family: str) -> None:
 def large(family: str) -> None:
     import nutpie
 
-    data, draws = simulate(family, 1_000_000, 20), 300
+    data, draws = simulate(family, 1_000_000, 20), 1000
     seconds, values = time_em(family, data, range(3))
     print(f"{family}: EM {seconds:.1f} s, log-likelihood {min(values):.2f} to {max(values):.2f}")
     ours(family, data[:2000]).fit_nuts(draws=10, seed=0, progress=False)

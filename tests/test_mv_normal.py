@@ -20,6 +20,7 @@ from mixzoo.arrays import take
 from mixzoo.cli import main
 from mixzoo.families import mv_normal
 from mixzoo.families.box import Box
+from mixzoo.inference import em
 from mixzoo.inference.problem import Problem
 from mixzoo.results.sampling import target_of
 
@@ -210,6 +211,19 @@ def test_a_misfitting_model_of_large_data_reaches_mclusts_maximum():
     y = means[own] + np.matvec(roots[own], rng.normal(size=(10_000, 4)))
     for name, k, mclust in [("VVE", 2, -85242.44), ("EEE", 4, -83334.37)]:  # from mclustBIC
         assert Mixture(y, k, covariance=name).fit_em(seed=1).log_likelihood > mclust
+
+
+def test_wide_overlapping_groups_reach_the_maximum_near_the_truth():
+    short = []
+    for rng in map(np.random.default_rng, range(4)):
+        roots = rng.normal(size=(4, 40, 80))
+        truth = {"weight": np.array([0.1, 0.2, 0.3, 0.4]), "mean": rng.normal(0, 0.2, (4, 40))}
+        truth["cov"] = roots @ roots.mT / 80
+        model = Mixture(mv_normal.draw(truth, 1500, rng)[0], 4)
+        start = model.problem.space.from_user(model.as_batch(truth))
+        near_truth = em.solve_from(model.problem, start).log_likelihood[0]
+        short.append(near_truth - em.solve(model.problem, rng).log_likelihood[0])
+    assert max(short) < 10
 
 
 def test_remade_shares_the_rows_and_equals_a_new_model():

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from mixzoo.arrays import Array, Params, batch_size, take
+from mixzoo.arrays import Array, Params, batch_size, join, take
 from mixzoo.families import mv_normal
 from mixzoo.families.covariance import FIXED
 from mixzoo.inference.blocks import total
@@ -24,6 +24,7 @@ _LEAST_SHARE = 1 / 8
 _FEW_ROWS = 5  # for each row that a component needs to be fitted at all
 _LARGEST_SET = 5000  # above it, a subsample of each simulated data set is quicker
 _VALUES_AT_ONCE = 1_000_000
+_WIDE = 12  # features, from which a third of the moves loosen the covariances
 _THIN = 1 / 16  # of the typical variance
 _NEEDLE = 1e5  # between a component's variances, each over the typical one
 
@@ -172,7 +173,12 @@ class MvNormalProblem(Problem):
 
     def moves(self, params: Params, rng: np.random.Generator) -> Params:
         params = take(params, slice(self._affordable(batch_size(params))))
-        return self._projected(starts.moved(self.sample, params, rng)) if self.k > 1 else params
+        if self.k == 1:
+            return params
+        cut = batch_size(params) // 3 * (len(self.sample.scale) >= _WIDE)
+        loose = starts.loosened(take(params, slice(cut)), rng)
+        moved = starts.moved(self.sample, take(params, slice(cut, None)), rng)
+        return self._projected(join([moved, loose]))
 
     def _suspects(self, params: Params) -> tuple[Array, Array, Array]:
         """The log pivots, (batch, k, d), and which components have collapsed, and are thin."""

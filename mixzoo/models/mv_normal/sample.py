@@ -122,9 +122,10 @@ def _balanced(y: Array, chance: Array, rng: np.random.Generator) -> Array:
     Each region then gets its due share, which independent draws miss by enough to misrank maxima.
     """
     pool = np.flatnonzero(rng.random(len(chance)) < _POOL * chance)
-    features = y[:_CURVE_BITS, pool]
+    features = y[:_CURVE_BITS]
     depth = _CURVE_BITS // len(features)
-    cells = ((np.tanh(np.nan_to_num(features) / 2) + 1) * 0.499 * 2**depth).astype(np.int32)
+    places = (np.tanh(np.nan_to_num(values[pool]) / 2) + 1 for values in features)
+    cells = [(place * 0.499 * 2**depth).astype(np.int32) for place in places]
     key = np.zeros(len(pool), np.int32)
     for level, own in product(reversed(range(depth)), cells):  # Morton's order
         key = 2 * key + (own >> level & 1)

@@ -114,5 +114,16 @@ def moved(sample: Sample, params: Params, rng: np.random.Generator) -> Params:
     return {"weight": weight / weight.sum(1, keepdims=True), "mean": mean, "cov": cov}
 
 
+def loosened(params: Params, rng: np.random.Generator) -> Params:
+    """The same mixtures, with each covariance drawn well towards the pooled one.
+
+    With many features, a row bends its own component's covariance enough to stay there, rightly
+    or not. That leaves many maxima a few rows apart, and this frees those rows.
+    """
+    weight, cov = params["weight"], params["cov"]
+    pooled = (weight[..., None, None] * cov).sum(1, keepdims=True)
+    return params | {"cov": cov + rng.uniform(0.4, 1, (*weight.shape, 1, 1)) * (pooled - cov)}
+
+
 def _outer(vectors: Array) -> Array:
     return vectors[..., :, None] * vectors[..., None, :]
