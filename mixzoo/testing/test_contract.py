@@ -72,6 +72,16 @@ def assert_same_fit(fit, other):
     xr.testing.assert_allclose(fit.std_errors, other.std_errors, rtol=1e-2)
 
 
+def test_new_data_compile_nothing(name, monkeypatch):
+    from mixzoo.results import sampling
+
+    model = nuts_fit(name).model.simulated(em_fit(name).points(1), np.random.default_rng(0))
+    if len(model.data) > 100:
+        model = model.remade(model.data[3:])
+    monkeypatch.setattr(sampling, "Compiled", lambda _: pytest.fail("It compiled again."))
+    assert model.fit_nuts(draws=20, chains=1, seed=1, progress=False).draws
+
+
 def test_samplers_get_the_fast_pass(name):
     model = bayesian(name)
     if not model.fast_pass:
