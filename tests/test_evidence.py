@@ -15,6 +15,7 @@ from mixzoo.catalogue import CATALOGUE
 from mixzoo.inference import bridge
 from mixzoo.inference.atlas import Normals
 from mixzoo.inference.warp import Run
+from mixzoo.likelihoods.mass import log_prior_mass
 from mixzoo.results.sampling import target_of
 from mixzoo.selection.bayes_factors import _integral, _Powered
 from mixzoo.selection.evidence import integral_of
@@ -173,6 +174,15 @@ def test_experts_have_the_mean_likelihood_of_their_prior():
     table = pd.DataFrame({"y": y, "x": x, "batch": batch})
     model = mz.RegressionMixture("y ~ x", table, 2, family="normal", shared="batch", gating="x")
     assert_near(mz.evidence(model, seed=1), *prior_mean(special.logsumexp(joint, axis=1).sum(1)))
+
+
+def test_a_single_cut_value_has_its_priors_mass():
+    table = mz.BoyPreference.example()
+    cut = table.remade(priors={"share": mz.Prior("Normal", mu=0, sigma=1)})
+    rng = np.random.default_rng(0)
+    assert log_prior_mass(table.build(), rng) == (0, 0)
+    mass, error = log_prior_mass(cut.build(), rng)
+    assert mass == pytest.approx(np.log(stats.norm.cdf(1) - 0.5), abs=4 * error)
 
 
 @slow

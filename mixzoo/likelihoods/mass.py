@@ -54,7 +54,7 @@ def _share_inside(
     draw = compile_graph([], within, random_seed=seed, mode=NO_COMPILING)
     kept, count = np.zeros(1), 0
     for _ in range(_NESTED_ROUNDS if nested else _ROUNDS):
-        inside = np.vstack([draw() for _ in range(_NESTED_BATCH if nested else 1)])
+        inside = np.concatenate([draw() for _ in range(_NESTED_BATCH if nested else 1)])
         inside = inside.reshape(len(inside), -1)
         kept = kept + (inside.all(1).sum() if nested or joint else inside.sum(0))
         count += len(inside)
