@@ -380,10 +380,9 @@ def test_agreement_in_words_must_be_named():
     assert not linkage.health
 
 
-@pytest.mark.parametrize("files", [2, pytest.param(20, marks=pytest.mark.slow)])
-def test_the_intervals_of_error_rates_cover_the_truth(files):
+def test_the_intervals_of_error_rates_cover_the_truth():
     covered = []
-    for seed in range(files):
+    for seed in range(20):  # a file's intervals hit or miss together, so a few files say little
         pairs = mz.datasets.simulated_record_pairs(seed)
         fit = mz.LatentClass(pairs.iloc[:, :-1], 3, frequency="pairs").fit_nuts(
             draws=250, seed=seed
@@ -397,7 +396,7 @@ def test_the_intervals_of_error_rates_cover_the_truth(files):
                 row[f"{n}_lower"] - 1e-9 <= v <= row[f"{n}_upper"] + 1e-9 for n, v in truth.items()
             ]
     print(f"{sum(covered)} of {len(covered)} intervals cover the truth")
-    assert np.mean(covered) > (0.7 if files < 10 else 0.9)
+    assert np.mean(covered) > 0.9
 
 
 def test_linkage_says_when_no_class_holds_the_matches(real_data):
